@@ -1,7 +1,7 @@
 """The demo's trainer where there is no torch: a linear map from pixels and state to actions."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import count, islice
 from pathlib import Path
@@ -15,13 +15,12 @@ from robofeed.buffer.manifest import Manifest
 from robofeed.demo import job
 from robofeed.files import staged
 from robofeed.frames import Array
-from robofeed.listing import Listing
 from robofeed.profile import Profile, load_profile
 from robofeed.readiness import training_data
 from robofeed.sampling.indexed import IndexedSamples
-from robofeed.sampling.plan import Plan, make_plan
+from robofeed.sampling.plan import Plan
+from robofeed.sampling.planning import held_out_plan, training_plan
 from robofeed.sampling.sample import Sample, Shape, deliver
-from robofeed.sampling.survey import survey
 from robofeed.stats.document import Document
 from robofeed.stats.normalizer import Normalizer
 
@@ -109,20 +108,16 @@ def main() -> None:
     statistics = Document.load(Path(os.environ["ROBOFEED_STATS"]))
     specs = training_data(profile)
 
-    def plan_of(listings: Sequence[Listing]) -> Plan:
-        surveys = [survey(listing, profile.sample, trust_index=True) for listing in listings]
-        return make_plan(profile, surveys, {spec.name: spec.settings.weight for spec in specs})
-
     if profile.feed == "buffer":
         shape, samples = Manifest.read(profile.buffer_folder).shape, _from_buffer(profile)
     else:
-        plan = plan_of([spec.training() for spec in specs])
+        plan = training_plan(profile, specs)
         shape, samples = plan.shape, _from_episodes(plan, profile.seed)
     weights, training_loss = fit(batches(samples, shape, statistics), steps)
 
     result = {"steps": steps, "training_loss": training_loss, "held_out_samples": 0}
-    if held_out := [listing for spec in specs if (listing := spec.held_out()).parts]:
-        samples = _from_episodes(plan_of(held_out), profile.seed)
+    if any(spec.held_out().parts for spec in specs):
+        samples = _from_episodes(held_out_plan(profile, specs), profile.seed)
         result |= evaluate(weights, batches(samples, shape, statistics))
     with staged(folder / "policy.npy") as draft, draft.open("wb") as file:
         np.save(file, weights)

@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from robofeed.demo import job
-from robofeed.errors import RobofeedError
 from robofeed.files import staged
 from robofeed.profile import load_profile
 from robofeed.readiness import training_data
@@ -111,10 +110,3 @@ def main() -> None:
     with staged(folder / "policy.pt") as draft:
         torch.save(policy.state_dict(), draft)
     job.report(folder, result)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except RobofeedError as error:
-        raise SystemExit(f"error: {error}") from None

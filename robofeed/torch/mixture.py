@@ -4,22 +4,18 @@ import itertools
 import logging
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch.utils.data import Dataset, Sampler
 
-from robofeed.errors import DataError, UsageError, combine_faults
-from robofeed.listing import Listing
-from robofeed.mixture import DatasetSpec, find_mixture, find_stores
+from robofeed.errors import UsageError
+from robofeed.mixture import find_mixture, find_stores
 from robofeed.profile import Profile, load_profile
 from robofeed.sampling.indexed import IndexedSamples
-from robofeed.sampling.plan import Plan, make_plan
+from robofeed.sampling.planning import held_out_plan, training_plan
 from robofeed.sampling.streams import changed_error, check_stream, note_stream
-from robofeed.sampling.survey import NoEpisodes, Survey, survey
 from robofeed.stats.normalizer import Method
-from robofeed.text import counted
 from robofeed.torch.batches import Finisher, Transform
 from robofeed.torch.scaling import load_scaling
 
@@ -54,7 +50,7 @@ class MixtureDataset(Dataset[Any]):
     ) -> None:
         loaded = load_profile(profile)
         specs = find_stores(loaded) if loaded.feed == "store" else find_mixture(loaded)
-        plan = _held_out_plan(loaded, specs) if held_out else _training_plan(loaded, specs)
+        plan = held_out_plan(loaded, specs) if held_out else training_plan(loaded, specs)
         self._seed = seed = loaded.seed if seed is None else operator.index(seed)
         self._samples = IndexedSamples(plan, seed)
         scaling = load_scaling(loaded, normalize, plan.shape)
@@ -137,40 +133,3 @@ def _count(start: int | Mapping[str, Any]) -> int:
             fix="Give what `dataset.checkpoint(samples)` returned, or a count of samples.",
         )
     return operator.index(start["samples"])
-
-
-def _training_plan(profile: Profile, specs: list[DatasetSpec]) -> Plan:
-    surveys = [_survey(profile, spec.training()) for spec in specs]
-    return make_plan(profile, surveys, {spec.name: spec.settings.weight for spec in specs})
-
-
-def _held_out_plan(profile: Profile, specs: list[DatasetSpec]) -> Plan:
-    """A dataset that holds nothing out gives no samples, but still has a say in their shape."""
-    surveys, given = [], []
-    for spec in specs:
-        try:
-            surveys.append(_survey(profile, spec.held_out()))
-            given.append(len(surveys) - 1)
-        except NoEpisodes:
-            surveys.append(survey(spec.training(), profile.sample, trust_index=True))
-    if not given:
-        raise DataError(
-            f"The profile '{profile.name}' holds out no episode that is long enough to sample.",
-            fix="Set or raise its `val_fraction`.",
-        )
-    if absent := [found.name for index, found in enumerate(surveys) if index not in given]:
-        _log.warning("No episode of %s is held out.", ", ".join(absent))
-    plan = make_plan(profile, surveys, {spec.name: spec.settings.weight for spec in specs})
-    total = sum(plan.shares[index] for index in given)
-    shares = [plan.shares[index] / total for index in given]
-    return replace(plan, surveys=[surveys[index] for index in given], shares=shares)
-
-
-def _survey(profile: Profile, listing: Listing) -> Survey:
-    found = survey(listing, profile.sample, trust_index=True)
-    if found.faults:
-        raise combine_faults(found.faults)
-    if found.too_short:
-        short = counted(found.too_short, "episode")
-        _log.warning("%s: left out %s under `sample.min_steps`.", found.name, short)
-    return found
