@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,15 @@ from robofeed.remote.paths import Url, is_url
 def digest(value: object) -> str:
     """Fingerprint a JSON value."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def digest_each(texts: Iterable[str]) -> str:
+    """Give the `digest` of a list, without holding the list."""
+    hashed = xxhash.xxh3_128(b"[")
+    for index, text in enumerate(texts):
+        hashed.update(f"{', ' if index else ''}{json.dumps(text)}".encode())
+    hashed.update(b"]")
+    return hashed.hexdigest()
 
 
 def hash_text(text: str, seed: int = 0) -> int:

@@ -1,15 +1,13 @@
 """A dataset as it was listed: its parts, and the recipe that they are read through."""
 
-import fnmatch
 import heapq
 import logging
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar
 
 import xxhash
 
@@ -20,17 +18,17 @@ from robofeed.files import digest, hash_text
 from robofeed.formats import Found
 from robofeed.formats.base import Entry, Part
 from robofeed.formats.parts import Parts
+from robofeed.patterns import is_wild, matcher, unmatched, within
 from robofeed.recipes import timeline
 from robofeed.recipes.model import Recipe
 from robofeed.recipes.spaces import Space
 from robofeed.remote.paths import is_url
-from robofeed.workers import batch_starts, count_workers, map_batches, retry_part
+from robofeed.workers import batched, count_workers, map_batches, retry_part
 
 PART_BYTES = 256 << 20
 """A file with many episodes is cut into parts of about this size."""
 
 _BATCH_EPISODES = 250
-_WILD = re.compile(r"[*?\[]")
 _SECONDS_AN_EPISODE = 0.0005
 _SECONDS_AN_EPISODE_IN_A_BUCKET = 0.05
 
@@ -86,7 +84,10 @@ class Listing:
 
     @property
     def splits(self) -> list[str]:
-        return sorted({s for part in self.parts for entry in part.entries for s in entry.splits})
+        return sorted({split for _, entry in self.places() for split in entry.splits})
+
+    def places(self) -> Iterator[tuple[Part, Entry]]:
+        return ((part, entry) for part in self.parts for entry in part.entries)
 
     def fingerprint(self) -> str:
         """Changes with any file, the choice of episodes, the recipe or the space."""
@@ -97,12 +98,7 @@ class Listing:
         return hashed.hexdigest()
 
     def where(self, keep: Callable[[Part, Entry], bool]) -> "Listing":
-        def kept() -> Iterator[Part]:
-            for part in self.parts:
-                if entries := tuple(entry for entry in part.entries if keep(part, entry)):
-                    yield part if entries == part.entries else part._replace(entries=entries)
-
-        return replace(self, parts=Parts(kept()))
+        return replace(self, parts=Parts.of(self.parts).where(keep))
 
     def in_split(self, split: str | None) -> "Listing":
         if split is None:
@@ -117,39 +113,36 @@ class Listing:
         """Select by patterns, which match an episode's id, or its file's path."""
         if not include and not exclude:
             return self
-        included, excluded = _matcher(include or ["*"]), _matcher(exclude)
+        chosen = self.chooser(include, exclude)
+        return self.where(lambda part, entry: chosen(part.name, entry.id))
 
-        def keep(part: Part, entry: Entry) -> bool:
-            names = self._names(part, entry)
+    def chooser(self, include: Sequence[str], exclude: Sequence[str]) -> Callable[[str, str], bool]:
+        """Give the test of `matching`, which takes a file's name and an episode's id."""
+        included, excluded = matcher(tuple(include or ["*"])), matcher(tuple(exclude))
+
+        def chosen(file: str, id: str) -> bool:
+            names = self._names(file, id)
             return any(map(included, names)) and not any(map(excluded, names))
 
-        return self.where(keep)
+        return chosen
 
     def without(self, patterns: Sequence[str]) -> "Listing":
         """Leave out the episodes that match, and warn of the patterns that match none."""
-        own = [pattern.removeprefix(f"{self.path}/") for pattern in patterns]
+        own = within(self.path, patterns)
         warn_of_unmatched(self.unmatched(own))
         return self.matching((), own)
 
-    def unmatched(self, patterns: Sequence[str]) -> set[str]:
+    def unmatched(self, patterns: Iterable[str]) -> set[str]:
         """Give the patterns that match no episode."""
-        if not (left := set(patterns)):
-            return left
-        matches = _matcher(left)
-        for name in (n for part in self.parts for e in part.entries for n in self._names(part, e)):
-            if matches(name):
-                wild = filter(_WILD.search, left)
-                left -= {name, *(p for p in wild if fnmatch.fnmatchcase(name, p))}
-                if not left:
-                    break
-        return left
+        names = (self._names(part.name, entry.id) for part, entry in self.places())
+        return unmatched(patterns, chain.from_iterable(names))
 
-    def _names(self, part: Part, entry: Entry) -> tuple[str, ...]:
-        return entry.id, part.name, f"{self.name}/{entry.id}", f"{self.name}/{part.name}"
+    def _names(self, file: str, id: str) -> tuple[str, ...]:
+        return id, file, f"{self.name}/{id}", f"{self.name}/{file}"
 
     def sampled(self, count: int, seed: int) -> "Listing":
         """Take a seeded sample, which changes little when episodes are added."""
-        ids = (entry.id for part in self.parts for entry in part.entries)
+        ids = (entry.id for _, entry in self.places())
         chosen = set(heapq.nsmallest(count, ids, key=lambda id: hash_text(id, seed)))
         return self.where(lambda _, entry: entry.id in chosen)
 
@@ -159,7 +152,7 @@ class Listing:
         each = _SECONDS_AN_EPISODE_IN_A_BUCKET if is_url(self.path) else _SECONDS_AN_EPISODE
         workers = count_workers(n_workers, seconds=total * each)
         limit = min(_BATCH_EPISODES, max(1, total // (4 * workers)) if workers > 1 else total)
-        return _Batches(self.parts, limit), workers
+        return batched(self.parts, lambda part: len(part.entries), limit), workers
 
     def visit(
         self,
@@ -189,29 +182,6 @@ class Listing:
                 turn += 1
 
 
-class _Batches(Sequence[list[Part]]):
-    """Runs of parts with at most `limit` episodes, each unpacked when it is asked for."""
-
-    def __init__(self, parts: Sequence[Part], limit: int) -> None:
-        self._parts = parts
-        starts = batch_starts((len(part.entries) for part in parts), limit)
-        self._spans = list(pairwise([*starts, len(parts)]))
-
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    @overload
-    def __getitem__(self, index: int) -> list[Part]: ...
-
-    @overload
-    def __getitem__(self, index: slice) -> list[list[Part]]: ...
-
-    def __getitem__(self, index: int | slice) -> list[Part] | list[list[Part]]:
-        if isinstance(index, slice):
-            return [self[i] for i in range(len(self))[index]]
-        return list(self._parts[slice(*self._spans[index])])
-
-
 class _Dropped:
     """The outcome for an episode that the view does not keep."""
 
@@ -236,13 +206,6 @@ def _visit_part(
         except DataError as fault:
             outcomes.append(detached(fault))
     return outcomes
-
-
-def _matcher(patterns: Collection[str]) -> Callable[[str], bool]:
-    exact = set(patterns)
-    wild = "|".join(fnmatch.translate(p) for p in patterns if _WILD.search(p))
-    pattern = re.compile(wild or "(?!)")
-    return lambda name: name in exact or pattern.match(name) is not None
 
 
 def warn_of_unmatched(patterns: Collection[str]) -> None:
@@ -275,11 +238,11 @@ def list_dataset(
     if parts.episodes > len(parts):
         parts = Parts(piece for part in parts for piece in _cut(part))
     # A recipe matches ids and files' names. An exclude list has the dataset's name before those.
-    own = tuple(pattern.removeprefix(f"{found.name}/") for pattern in recipe.exclude)
+    own = within(found.name, recipe.exclude)
     view = View(recipe.model_copy(update={"exclude": own}) if own else recipe, space)
     listing = Listing(found.name, found.path, found.format.name, parts, view)
     if given:  # Wildcards may stand for episodes that only some copies of a public dataset have.
-        warn_of_unmatched(listing.unmatched([p for p in own if not _WILD.search(p)]))
+        warn_of_unmatched(listing.unmatched(p for p in own if not is_wild(p)))
     return listing
 
 

@@ -14,6 +14,7 @@ from robofeed.formats import Found, find_dataset, find_datasets
 from robofeed.formats.base import Entry, Part
 from robofeed.formats.store.manifest import MANIFEST, Manifest
 from robofeed.listing import Listing, list_dataset, warn_of_unmatched
+from robofeed.patterns import within
 from robofeed.profile import DatasetSettings, Profile, expand_exclude
 from robofeed.recipes.model import Recipe, load_recipe
 from robofeed.recipes.spaces import load_space
@@ -173,7 +174,7 @@ def warn_of_idle_patterns(specs: Sequence[DatasetSpec]) -> None:
         idle -= {pattern for pattern in idle if pattern.startswith(f"{spec.path}/")}
         if idle:
             try:
-                idle = spec.unselected().unmatched(list(idle))
+                idle = spec.unselected().unmatched(idle)
             except RobofeedError:
                 return  # It cannot be told, and the work itself names the fault.
     warn_of_unmatched(idle)
@@ -259,10 +260,7 @@ def _name_of(path: Path) -> str:
 
 def _spec(profile: Profile, settings: DatasetSettings, name: str, path: Path) -> DatasetSpec:
     recipe = profile.recipe if settings.recipe is None else settings.recipe
-    # Messages name a file by its whole path, and people paste that.
-    inside = f"{path}/"
-    exclude = tuple(p.removeprefix(inside) for p in (*profile.exclude, *settings.exclude))
-    shared = {"recipe": recipe, "exclude": exclude}
+    shared = {"recipe": recipe, "exclude": within(path, (*profile.exclude, *settings.exclude))}
     settings = settings.model_copy(update=shared)
     settle = profile.ingest.settle if profile.ingest else None
     return DatasetSpec(name, path, settings, profile.space, profile.val_fraction, settle)

@@ -1,6 +1,5 @@
 """Source files: listed once in natural order, and watched for changes."""
 
-import heapq
 import os
 import re
 import time
@@ -8,7 +7,6 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,13 +14,12 @@ from robofeed.errors import DataError, SourceChanged, explain_os_error
 from robofeed.remote.paths import Url, is_url
 from robofeed.remote.reading import Listed, RemoteFile
 from robofeed.remote.service import Object
-from robofeed.rows import Row, Rows
+from robofeed.rows import Row, Rows, in_order
 
 SETTLE_SECONDS = 2.0
 """A damaged file that stays unchanged for this long is corrupt, not still being written."""
 
 _NUMBER = re.compile(r"([0-9]+)")
-_SORTED_AT_ONCE = 16384
 
 
 class File(NamedTuple):
@@ -172,7 +169,8 @@ class Folder:
         if self._entries is None:
             folders: dict[str, Folder] = {}
             try:
-                files = _Files(self.path, _in_natural_order(self._scan(folders)))
+                rows = in_order(self._scan(folders), lambda row: natural_key(row[0]))
+                files = _Files(self.path, rows)
             except OSError as error:
                 raise explain_os_error(error) from error
             self._entries = (
@@ -227,19 +225,6 @@ def _row(entry: os.DirEntry[str]) -> Row:
         # A broken link stays in the listing, so that a reader that needs it says so.
         return [entry.name, -1, 0]
     return [entry.name, status.st_size, status.st_mtime_ns]
-
-
-def _in_natural_order(rows: Iterator[Row]) -> Iterable[Row]:
-    """Sort rows by their names, with only so many unpacked at once."""
-
-    def key(row: Row) -> list[str | int]:
-        return natural_key(row[0])
-
-    runs: list[Iterable[Row]] = []
-    while len(run := sorted(islice(rows, _SORTED_AT_ONCE), key=key)) == _SORTED_AT_ONCE:
-        runs.append(Rows(run))
-        del run
-    return heapq.merge(*runs, run, key=key) if runs else run
 
 
 @contextmanager

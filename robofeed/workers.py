@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from robofeed.errors import PassingFault, SourceChanged, is_passing
+from robofeed.rows import OnDemand
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -197,17 +198,12 @@ def map_short_batches(
 
 def batched(
     items: Sequence[Item], weigh: Callable[[Item], float], limit: float
-) -> list[list[Item]]:
+) -> Sequence[list[Item]]:
     """Cut items into runs that weigh at most `limit`, or hold a single heavier item."""
-    edges = [*batch_starts(map(weigh, items), limit), len(items)]
-    return [list(items[start:stop]) for start, stop in pairwise(edges)]
-
-
-def batch_starts(weights: Iterable[float], limit: float) -> Iterator[int]:
-    """Yield the index at which each run of `batched` starts."""
-    total = float("inf")
-    for index, weight in enumerate(weights):
+    starts, total = [], float("inf")
+    for index, weight in enumerate(map(weigh, items)):
         if total + weight > limit:
-            yield index
+            starts.append(index)
             total = 0
         total += weight
+    return OnDemand(lambda span: list(items[slice(*span)]), list(pairwise([*starts, len(items)])))

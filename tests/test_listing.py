@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robofeed import rows, sources
+from robofeed import rows
 from robofeed.formats import find_dataset
 from robofeed.formats.base import Entry, Part
 from robofeed.formats.parts import Parts
@@ -33,7 +33,7 @@ def test_rows_come_back_by_index_and_in_order(count, text):
 
 @pytest.mark.parametrize("count", [0, 127, 128, 400, 601])
 def test_a_folder_gives_each_file_as_the_system_does(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(sources, "_SORTED_AT_ONCE", 200)
+    monkeypatch.setattr("robofeed.rows._SORTED_AT_ONCE", 200)
     names = [f"{('take', 'take 日', 'x')[n % 3]}_{n}.bin" for n in range(count)]
     for number, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes(number))

@@ -1,6 +1,6 @@
 """What every conversion does: cut the work into batches, run them, and keep each result."""
 
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TypeVar
 from robofeed import frames
 from robofeed.errors import RobofeedError, SourceChanged, UsageError, combine_faults, detached
 from robofeed.formats.base import Entry, Part, Recording
+from robofeed.formats.parts import Parts
 from robofeed.listing import Progress
 from robofeed.remote.paths import is_inside
 from robofeed.text import Table, byte_size
@@ -89,7 +90,7 @@ def check_unchanged(part: Part) -> None:
 
 def cut(
     parts: Sequence[Part], n_workers: int | None, *, decoded: int = 0
-) -> tuple[list[list[Part]], int]:
+) -> tuple[Sequence[list[Part]], int]:
     """Cut parts into batches, and say how many workers should take them.
 
     `decoded` is the bytes of pixels that an episode is unpacked to, where it is not just copied.
@@ -104,12 +105,13 @@ def cut(
     if copying and n_workers is None:  # A worker that reads, writes and syncs keeps two cores busy.
         workers = max(1, workers // 2)
     limit = min(SHARD_BYTES, max(SMALLEST_SHARD_BYTES, work / (4 * workers)))
-    pieces = []
-    for part in parts:
+
+    def pieces(part: Part) -> Iterator[Part]:
         step = max(1, int(limit * len(part.entries) / weigh(part)))
-        starts = range(0, len(part.entries), step)
-        pieces += [part._replace(entries=part.entries[at : at + step]) for at in starts]
-    return batched(pieces, weigh, limit), workers
+        for at in range(0, len(part.entries), step):
+            yield part._replace(entries=part.entries[at : at + step])
+
+    return batched(Parts(piece for part in parts for piece in pieces(part)), weigh, limit), workers
 
 
 def each_episode(

@@ -1,8 +1,7 @@
 """Convert a dataset into the store: in parallel, only what is new, and safe to kill."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,14 +13,19 @@ from robofeed.errors import RobofeedError, UsageError
 from robofeed.formats.base import Entry, Part, Recording
 from robofeed.formats.store import stored_parts
 from robofeed.formats.store.copying import kept_footage, shard_draft
-from robofeed.formats.store.manifest import Row, Shard
+from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.writer import StoreWriter, open_store
 from robofeed.listing import Listing, Progress
+from robofeed.lookup import Lookup, keys_of
 from robofeed.recoding import JPEG_QUALITY, Frames
 from robofeed.remote.paths import as_path
+from robofeed.rows import OnDemand
 from robofeed.text import byte_size, counted
 
 _CODECS = ("keep", "lossless", "jpeg", "link")
+_Copies = dict[str, tuple[Part, Entry]]
+"""Where the store has some episodes, by their ids."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -67,17 +71,18 @@ def convert(
         pipeline.run_batches(work, batches, workers, writer.add, progress, count_episodes)
         if verify:
             _verify(writer, listing, n_workers, progress)
-        writer.publish(source, recipe, listing.parts, partial(_left_out, listing, include, exclude))
-        listed = {entry.id for part in listing.parts for entry in part.entries}
-        if kept := sorted(writer.episodes.keys() - listed - set(writer.manifest.excluded)):
+        chosen = listing.chooser(include, exclude)
+        left_out = (lambda row: not chosen(row.part, row.id)) if include or exclude else None
+        writer.publish(source, recipe, listing.parts, left_out)
+        if kept := _no_longer_listed(writer, listing):
             notes.append(
                 f"The store also holds {counted(len(kept), 'episode')} that the source no longer "
-                f"has, such as {kept[0]}. If files were renamed or thrown out, `exclude` these."
+                f"has, such as {min(kept)}. If files were renamed or thrown out, `exclude` these."
             )
             _log.warning("%s: %s", listing.name, notes[-1])
         if prune:
             _log.info("%s: Pruning freed %s.", listing.name, byte_size(max(writer.prune(), 0)))
-        total = count_episodes(missing)
+        total = missing.episodes
         reused = listing.episodes - total
         return Conversion(listing.name, store, total, reused, writer.size, tuple(notes))
 
@@ -124,19 +129,16 @@ def _foresee(settings: Frames, recording: Recording) -> tuple[list[str], int]:
     return [f"Frames of {', '.join(names)} are {fate}." for fate, names in fates.items()], decoded
 
 
-def _left_out(
-    listing: Listing, include: Sequence[str], exclude: Sequence[str], rows: Iterable[Row]
-) -> set[str]:
-    if not (include or exclude):
-        return set()
-    parts = [listing.parts[0]._replace(name=row.part, entries=(Entry(row.id),)) for row in rows]
-    chosen = replace(listing, parts=parts).matching(include, exclude).parts
-    return {part.entries[0].id for part in parts} - {part.entries[0].id for part in chosen}
+def _no_longer_listed(writer: StoreWriter, listing: Listing) -> list[str]:
+    hidden = set(writer.manifest.excluded)
+    listed = Lookup(keys_of(entry.id for _, entry in listing.places()))
+    return [row.id for _, row in writer.episodes if row.id not in listed and row.id not in hidden]
 
 
-def _copies(writer: StoreWriter) -> dict[str, tuple[Part, Entry]]:
-    parts = stored_parts(writer.store, writer.episodes.values())
-    return {entry.id: (part, entry) for part in parts for entry in part.entries}
+def _copies(writer: StoreWriter, parts: list[Part]) -> _Copies:
+    stored = (writer.episodes.get(entry.id) for part in parts for entry in part.entries)
+    copies = stored_parts(writer.store, filter(None, stored))
+    return {entry.id: (part, entry) for part in copies for entry in part.entries}
 
 
 def _check_same_dataset(writer: StoreWriter, listing: Listing) -> None:
@@ -144,13 +146,13 @@ def _check_same_dataset(writer: StoreWriter, listing: Listing) -> None:
     held = writer.manifest.source
     if not writer.episodes or as_path(held).resolve() == listing.path.resolve():
         return
-    copies = _copies(writer)
-    shared = listing.where(lambda _, entry: entry.id in copies)
+    shared = listing.where(lambda _, entry: entry.id in writer.episodes)
     cause = "" if shared.parts else "they have no episode in common"
     for part in writer.missing(shared.parts):  # Copying a file changes its fingerprint.
+        copies = _copies(writer, [part])
         for entry in part.entries:
-            copy = copies[entry.id][0].read(copies[entry.id][1])
-            if not cause and (what := find_difference(part.read(entry), copy, None)):
+            home, copy = copies[entry.id]
+            if not cause and (what := find_difference(part.read(entry), home.read(copy), None)):
                 cause = f"{entry.id} differs in {what}"
     if cause:
         raise UsageError(
@@ -163,34 +165,19 @@ def _check_same_dataset(writer: StoreWriter, listing: Listing) -> None:
 def _verify(
     writer: StoreWriter, listing: Listing, n_workers: int | None, progress: Progress | None
 ) -> None:
-    copies = _copies(writer)
-    # Each part carries its own copies to the worker, in place of all of them going with each.
-    paired = [
-        part._replace(reader=_Paired(part, {e.id: copies[e.id] for e in part.entries}))
-        for part in listing.parts
-    ]
     _, decoded = pipeline.probe(listing.parts, partial(_foresee, Frames("lossless"))) or ([], 0)
-    batches, workers = pipeline.cut(paired, n_workers, decoded=decoded)
+    batches, workers = pipeline.cut(listing.parts, n_workers, decoded=decoded)
+    pairs = OnDemand(lambda parts: (parts, _copies(writer, parts)), batches)
     work = partial(_compare, writer.frames)
-    pipeline.run_batches(work, batches, workers, None, progress, count_episodes)
+    pipeline.run_batches(work, pairs, workers, None, progress, lambda pair: len(pair[1]))
     episodes = counted(listing.episodes, "episode")
     _log.info("%s: Every value of %s is as the source has it.", listing.name, episodes)
 
 
-class _Paired:
-    """A part's reader, with where the store has each of its episodes."""
-
-    def __init__(self, part: Part, copies: dict[str, tuple[Part, Entry]]) -> None:
-        self._part = part
-        self.copies = copies
-
-    def __call__(self, part: Part, entry: Entry) -> Recording:
-        return self._part.read(entry)
-
-
-def _compare(settings: Frames, parts: list[Part]) -> tuple[None, list[RobofeedError]]:
-    readers = (part.reader for part in parts if isinstance(part.reader, _Paired))
-    copies = {id: copy for reader in readers for id, copy in reader.copies.items()}
+def _compare(
+    settings: Frames, pair: tuple[list[Part], _Copies]
+) -> tuple[None, list[RobofeedError]]:
+    parts, copies = pair
 
     def compare(source: Recording) -> None:
         part, entry = copies[source.entry.id]

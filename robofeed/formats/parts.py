@@ -1,6 +1,6 @@
 """A dataset's parts, in memory that hardly grows with its episodes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 from robofeed.formats.base import Entry, Part
@@ -23,6 +23,14 @@ class Parts(Sequence[Part]):
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         return parts if isinstance(parts, Parts) else cls(parts)
+
+    def where(self, keep: Callable[[Part, Entry], bool]) -> "Parts":
+        def kept() -> Iterator[Part]:
+            for part in self:
+                if entries := tuple(entry for entry in part.entries if keep(part, entry)):
+                    yield part if entries == part.entries else part._replace(entries=entries)
+
+        return Parts(kept())
 
     def __len__(self) -> int:
         return len(self._rows)

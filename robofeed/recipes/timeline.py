@@ -1,11 +1,10 @@
 """Which episodes a recipe keeps, and which of their steps."""
 
-from fnmatch import fnmatchcase
-
 import numpy as np
 
 from robofeed.formats.base import Recording, as_text
 from robofeed.frames import Array
+from robofeed.patterns import matcher
 from robofeed.recipes.columns import RECIPE_FIX, array_or_attribute, count_columns, read_columns
 from robofeed.recipes.model import Condition, Piece, Recipe, StillStart
 
@@ -19,8 +18,7 @@ def keeps(recording: Recording, recipe: Recipe) -> bool:
     """Tell whether an episode passes all of the recipe's filters."""
     if not drops_episodes(recipe):
         return True
-    names = recording.entry.id, recording.part.name
-    if any(n == p or fnmatchcase(n, p) for n in names for p in recipe.exclude):
+    if any(map(matcher(recipe.exclude), (recording.entry.id, recording.part.name))):
         return False
     if recipe.min_steps and recording.steps < recipe.min_steps:
         return False

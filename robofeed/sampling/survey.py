@@ -1,7 +1,8 @@
 """Find which episodes of a dataset can give samples, and what those samples look like."""
 
+from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from robofeed.episode import Episode
 from robofeed.errors import DataError, RobofeedError, combine_faults
-from robofeed.files import digest
+from robofeed.files import digest_each
 from robofeed.formats.base import Entry, Part
 from robofeed.formats.parts import Parts
 from robofeed.frames import Array, Camera
 from robofeed.listing import Listing, Progress, View
 from robofeed.profile import SampleSettings
+from robofeed.rows import OnDemand
 from robofeed.sampling.lengths import indexed_lengths
 from robofeed.sampling.sample import Sample
 from robofeed.sampling.windows import Windows
@@ -51,9 +53,7 @@ class Survey:
 
     def windows(self, index: int, settings: SampleSettings, *, encode: bool = False) -> Windows:
         """Open an episode, and refuse one that would not stack with the dataset's others."""
-        number, entry = self.places[index].tolist()
-        part = self.parts[number]
-        episode = self.view.episode(part, part.entries[entry])
+        episode = self.view.episode(*_place(self.parts, self.places[index]))
         windows = Windows(self.name, episode, settings, encode=encode)
         ours = windows.template
         for field, found, usual in (
@@ -85,15 +85,10 @@ def survey(
     found only when it is read.
     """
     indexed = indexed_lengths(listing) if trust_index else None
-    places, lengths, short, faults = [], [], [], []
-    for part, entry, outcome in indexed or listing.visit(len, n_workers, progress):
-        if isinstance(outcome, RobofeedError):
-            faults.append(outcome)
-        elif outcome < settings.min_steps:
-            short.append(outcome)
-        else:
-            places.append((part, entry))
-            lengths.append(outcome)
+    found = _Measured(settings.min_steps)
+    parts = Parts(found.usable(indexed or listing.visit(len, n_workers, progress)))
+    numbers, short, faults = np.array(found.places).reshape(-1, 2), found.short, found.faults
+    places = OnDemand(lambda index: _place(parts, numbers[index]), range(len(numbers)))
     if len(faults) > len(places) + len(short):
         raise combine_faults(faults)
     if not places and short:
@@ -108,15 +103,14 @@ def survey(
     probes = _probe(listing, places, settings)
     layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths in probes)
     state_dimensions, action_dimensions, widths = layouts.most_common(1)[0][0]
-    parts, numbers = _numbered(places)
     return Survey(
         name=listing.name,
         view=listing.view,
         fingerprint=listing.fingerprint(),
-        ids_digest=digest([entry.id for _, entry in places]),
-        parts=Parts(parts),
+        ids_digest=digest_each(entry.id for _, entry in places),
+        parts=parts,
         places=numbers,
-        lengths=np.array(lengths),
+        lengths=np.array(found.lengths),
         too_short=len(short),
         faults=faults,
         state_dimensions=state_dimensions,
@@ -127,17 +121,36 @@ def survey(
     )
 
 
-def _numbered(places: Sequence[tuple[Part, Entry]]) -> tuple[list[Part], Array]:
-    """Give the parts that have an episode, and each episode's place among them."""
-    parts: list[Part] = []
-    numbers, at = np.empty((len(places), 2), np.int32), 0
-    for index, (part, entry) in enumerate(places):
-        if not parts or part is not parts[-1]:
-            parts.append(part)
-            at = 0
-        at = part.entries.index(entry, at)
-        numbers[index] = len(parts) - 1, at
-    return parts, numbers
+class _Measured:
+    """Sorts episodes by their outcomes as they come, and keeps only numbers of those it can use."""
+
+    def __init__(self, min_steps: int) -> None:
+        self._min_steps = min_steps
+        self.places = array("i")
+        self.lengths = array("q")
+        self.short = array("q")
+        self.faults: list[RobofeedError] = []
+
+    def usable(self, outcomes: Iterable[tuple[Part, Entry, int | RobofeedError]]) -> Iterator[Part]:
+        """Yield each part that has an episode to sample."""
+        last, number, at = None, -1, 0
+        for part, entry, outcome in outcomes:
+            if isinstance(outcome, RobofeedError):
+                self.faults.append(outcome)
+            elif outcome < self._min_steps:
+                self.short.append(outcome)
+            else:
+                if part is not last:
+                    last, number, at = part, number + 1, 0
+                    yield part
+                at = part.entries.index(entry, at)
+                self.places.extend((number, at))
+                self.lengths.append(outcome)
+
+
+def _place(parts: Parts, numbers: Array) -> tuple[Part, Entry]:
+    number, entry = numbers.tolist()
+    return (part := parts[number]), part.entries[entry]
 
 
 def _probe(

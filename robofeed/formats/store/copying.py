@@ -18,7 +18,8 @@ from robofeed.errors import PassingFault, explain_os_error
 from robofeed.files import sync
 from robofeed.formats.base import Recording
 from robofeed.formats.faults import undecodable
-from robofeed.formats.store.manifest import Row, Shard, write_index
+from robofeed.formats.store.index import Row, write_index
+from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.shard import Place, ShardWriter
 from robofeed.frames import Camera, Frame

@@ -1,12 +1,12 @@
 """Where the frames of a `link` store lie: in its source, which must be as it was converted."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from robofeed.errors import DataError, RobofeedError
 from robofeed.formats.base import Entry, Part, Recording
-from robofeed.formats.store.manifest import Manifest, Stored
+from robofeed.formats.store.index import Index
+from robofeed.formats.store.manifest import Manifest
 
 LINK_FIX = (
     "Run the conversion again, from where the source now is. If episodes were deleted from it, "
@@ -30,12 +30,12 @@ class Link(NamedTuple):
 
 
 def find_links(
-    store: Path, manifest: Manifest, episodes: Mapping[str, Stored]
+    store: Path, manifest: Manifest, episodes: Index
 ) -> tuple[dict[str, Link], DataError | None]:
     """Find the episodes that are unchanged in the source, and give the fault if one is not."""
     from robofeed.formats import find_dataset  # That package imports this one.
 
-    nested = any("/" in stored.row.part for stored in episodes.values())
+    nested = any("/" in stored.row.part for stored in episodes)
     try:
         found = find_dataset(manifest.source, manifest.format, nested=nested)
         parts = found.scan(manifest.recipe.get("episodes")).parts
@@ -46,9 +46,9 @@ def find_links(
         entry.id: Link(part, entry)
         for part in parts
         for entry in part.entries
-        if entry.id in episodes and episodes[entry.id].row.fingerprint == part.fingerprint
+        if (stored := episodes.get(entry.id)) and stored.row.fingerprint == part.fingerprint
     }
-    stale = list(dict.fromkeys(s.row.part for id, s in episodes.items() if id not in links))
+    stale = list(dict.fromkeys(s.row.part for s in episodes if s.row.id not in links))
     if not stale:
         return links, None
     return links, DataError(

@@ -1,16 +1,12 @@
-"""A store's manifest and its index of episodes. docs/stored-formats.md describes both."""
+"""A store's manifest, as docs/stored-formats.md describes it."""
 
 import json
-from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import xxhash
-
 from robofeed.errors import DataError, marked
 from robofeed.files import digest, read_document, write_json
-from robofeed.formats.store.shard import Blocks, Place
 
 MANIFEST = "manifest.json"
 SCHEMA = "robofeed-store"
@@ -34,26 +30,6 @@ class Shard(NamedTuple):
     @property
     def index_file(self) -> str:
         return f"index/{self.name}.json"
-
-
-class Row(NamedTuple):
-    """The index's line for one episode."""
-
-    id: str
-    steps: int
-    splits: Sequence[str]
-    part: str
-    fingerprint: str
-    """Of the source file, when this episode was converted from it."""
-    description: Place
-
-
-class Stored(NamedTuple):
-    """Where an episode is stored."""
-
-    shard: Shard
-    blocks: Blocks
-    row: Row
 
 
 @dataclass
@@ -104,20 +80,6 @@ class Manifest:
     def linked(self) -> bool:
         return bool(self.frames["codec"] == "link")
 
-    def episodes(self, store: Path, shards: int | None = None) -> dict[str, Stored]:
-        """Map each id to its newest conversion in the first `shards` shards, or else in all."""
-        newest = {
-            stored.row.id: stored
-            for shard in self.shards[:shards]
-            for stored in read_index(store, shard)
-        }
-        return {id: s for id, s in newest.items() if self.dropped.get(id) != s.shard.name}
-
-    def shown(self, store: Path) -> dict[str, Stored]:
-        """Give what a reader sees; of an incomplete store, all that there is so far."""
-        hidden = set(self.excluded)
-        return {id: s for id, s in self.episodes(store, self.published).items() if id not in hidden}
-
 
 def write_receipt(store: Path, position: int, shard: Shard) -> None:
     """Put a shard at the end of the manifest's list, at a cost that does not grow with the list."""
@@ -137,20 +99,3 @@ def _read_receipt(store: Path, position: int) -> Shard | None:
 
 def _receipt(store: Path, position: int) -> Path:
     return store / RECEIPTS.replace("*", f"{position:08d}")
-
-
-def write_index(file: Path, blocks: Blocks, rows: Sequence[Row]) -> str:
-    """Write a shard's index, and give its checksum."""
-    content = json.dumps({"blocks": blocks, "episodes": [row._asdict() for row in rows]}).encode()
-    file.write_bytes(content)
-    return xxhash.xxh3_128_hexdigest(content)
-
-
-def read_index(store: Path, shard: Shard) -> Iterator[Stored]:
-    file = store / shard.index_file
-    text = file.read_bytes() if file.exists() else b""
-    if xxhash.xxh3_128_hexdigest(text) != shard.index_checksum:
-        raise DataError(f"{file}: this index of the store is missing or damaged.", fix=RESTORE_FIX)
-    content = json.loads(text)
-    blocks = tuple((start, offset) for start, offset in content["blocks"])
-    return (Stored(shard, blocks, Row(**row)) for row in content["episodes"])

@@ -8,9 +8,10 @@ checksums, and a flipped byte in one would crash the process that mapped it.
 import hashlib
 import mmap
 import secrets
+from array import array
 from bisect import bisect_right
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +29,17 @@ _WORTH_TWO_READS_BYTES = 32 << 10
 Place = tuple[int, int]
 """Where an item starts and ends, counted over the shard's items laid end to end."""
 
-Blocks = tuple[tuple[int, int], ...]
-"""For each block, where its first item starts, and that item's offset in the file."""
+
+class Blocks(NamedTuple):
+    """For each block, where its first item starts, and that item's offset in the file."""
+
+    starts: Sequence[int]
+    offsets: Sequence[int]
+
+    @classmethod
+    def of(cls, pairs: Sequence[Sequence[int]]) -> "Blocks":
+        """Keep them as machine integers: a terabyte has a quarter of a million blocks."""
+        return cls(array("q", (pair[0] for pair in pairs)), array("q", (pair[1] for pair in pairs)))
 
 
 class Sealed(NamedTuple):
@@ -124,13 +134,13 @@ class ShardWriter:
             blocks.append((start, offset + _MARKER_BYTES))
             offset += size
             mapped.madvise(mmap.MADV_DONTNEED)
-        return tuple(blocks)
+        return Blocks.of(blocks)
 
 
 def read_item(file: ByteFile, blocks: Blocks, start: int, end: int) -> bytes | None:
     """Give an item, or None if it does not match its checksum."""
-    first, offset = blocks[bisect_right(blocks, start, key=itemgetter(0)) - 1]
-    offset, size = offset + start - first, end - start - CHECKSUM_BYTES
+    at = bisect_right(blocks.starts, start) - 1
+    offset, size = blocks.offsets[at] + start - blocks.starts[at], end - start - CHECKSUM_BYTES
     if size < _WORTH_TWO_READS_BYTES:
         stored = file.read(offset, CHECKSUM_BYTES + size)
         checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]

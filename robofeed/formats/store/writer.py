@@ -1,7 +1,7 @@
 """Change a store's manifest, so that what is visible is whole whenever the writer dies."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,20 +9,20 @@ from typing import Any
 from robofeed.drafts import drafts_in
 from robofeed.errors import DataError, UsageError
 from robofeed.files import digest, is_draft, locked, sync, user_cache
-from robofeed.formats.base import Part
+from robofeed.formats.base import Entry, Part
+from robofeed.formats.parts import Parts
 from robofeed.formats.store import stored_parts
 from robofeed.formats.store.copying import shard_draft
+from robofeed.formats.store.index import Index, Row, Stored, read_index
 from robofeed.formats.store.manifest import (
     MANIFEST,
     RECEIPTS,
     RESTORE_FIX,
     Manifest,
-    Row,
     Shard,
-    Stored,
-    read_index,
     write_receipt,
 )
+from robofeed.lookup import Lookup, keys_of
 from robofeed.recoding import Frames
 from robofeed.remote.lease import leased
 from robofeed.remote.paths import Url, is_url
@@ -32,27 +32,20 @@ _PRUNING_ROUNDS = 64
 """Each rewrites the manifest, and needs room for copies of its share of the shards."""
 
 
-def unconverted(store: Path, parts: Sequence[Part]) -> list[Part]:
+def unconverted(store: Path, parts: Sequence[Part]) -> Parts:
     """Narrow parts down to the episodes that a reader of the store would not see as they are."""
-    if not (store / MANIFEST).exists():
-        return list(parts)
-    manifest = Manifest.read(store)
-    return _missing(manifest.shown(store) if manifest.published is not None else {}, parts)
+    if not (store / MANIFEST).exists() or (manifest := Manifest.read(store)).published is None:
+        return Parts.of(parts)
+    return _missing(Index.shown(store, manifest), parts)
 
 
-def _missing(stored: Mapping[str, Stored], parts: Sequence[Part]) -> list[Part]:
-    narrowed = []
-    for part in parts:
-        fingerprint = part.fingerprint
-        entries = tuple(
-            entry
-            for entry in part.entries
-            if (known := stored.get(entry.id)) is None
-            or (known.row.fingerprint, tuple(known.row.splits)) != (fingerprint, entry.splits)
-        )
-        if entries:
-            narrowed.append(part._replace(entries=entries))
-    return narrowed
+def _missing(stored: Index, parts: Sequence[Part]) -> Parts:
+    def is_missing(part: Part, entry: Entry) -> bool:
+        if (known := stored.get(entry.id)) is None:
+            return True
+        return (known.row.fingerprint, tuple(known.row.splits)) != (part.fingerprint, entry.splits)
+
+    return Parts.of(parts).where(is_missing)
 
 
 class StoreWriter:
@@ -65,7 +58,7 @@ class StoreWriter:
         self.store = store
         self.manifest = manifest
         self.drafts = drafts
-        self.episodes = manifest.episodes(store)
+        self.episodes = Index.held(store, manifest)
         """All that are stored, published or not."""
 
     @property
@@ -76,7 +69,7 @@ class StoreWriter:
     def size(self) -> int:
         return sum(shard.size for shard in self.manifest.shards)
 
-    def missing(self, parts: Sequence[Part]) -> list[Part]:
+    def missing(self, parts: Sequence[Part]) -> Parts:
         return _missing(self.episodes, parts)
 
     def add(self, shard: Shard) -> None:
@@ -84,21 +77,26 @@ class StoreWriter:
         self._name(shard)
         self._confirm()
         write_receipt(self.store, len(self.manifest.shards) - 1, shard)
+        self.episodes.add(shard)
 
     def publish(
         self,
         source: str,
         recipe: dict[str, Any],
         parts: Sequence[Part],
-        excluded: Callable[[Iterable[Row]], Collection[str]],
+        excluded: Callable[[Row], bool] | None,
     ) -> None:
         """Show readers all that is stored, but for what the source's files no longer hold."""
-        manifest, files = self.manifest, {part.name for part in parts}
-        fingerprints = {part.fingerprint for part in parts}
-        for id, stored in list(self.episodes.items()):
-            if stored.row.part in files and stored.row.fingerprint not in fingerprints:
-                manifest.dropped[id] = self.episodes.pop(id).shard.name
-        manifest.excluded = sorted(excluded(stored.row for stored in self.episodes.values()))
+        manifest, files = self.manifest, Lookup(keys_of(part.name for part in parts))
+        fingerprints = Lookup(keys_of(part.fingerprint for part in parts))
+        dropped = {
+            row.id: home.shard.name
+            for home, row in self.episodes
+            if row.fingerprint not in fingerprints and row.part in files
+        }
+        self.episodes.hide(dropped)
+        manifest.dropped |= dropped
+        manifest.excluded = sorted(row.id for _, row in self.episodes if excluded and excluded(row))
         manifest.source, manifest.recipe = source, recipe
         manifest.published = len(manifest.shards)
         self._save()
@@ -107,35 +105,39 @@ class StoreWriter:
         """Free the space of replaced episodes, a few shards at a time, and give the bytes freed."""
         before, manifest = self.size, self.manifest
         # Oldest first, so that removing an episode never uncovers an earlier version of it.
-        stale = [shard for shard in manifest.shards if not all(self._held(shard).values())]
+        stale = [shard for shard in manifest.shards if not all(self._live(shard))]
         step = math.ceil(len(stale) / _PRUNING_ROUNDS) or 1
         for start in range(0, len(stale), step):
             chosen = stale[start : start + step]
             for shard in chosen:
-                if live := [self.episodes[id] for id, used in self._held(shard).items() if used]:
+                if live := list(filter(None, self._live(shard))):
                     self._name(self._copy(live))
             gone = {shard.name for shard in chosen}
             manifest.shards = [shard for shard in manifest.shards if shard.name not in gone]
             manifest.dropped = {id: s for id, s in manifest.dropped.items() if s not in gone}
             manifest.published = len(manifest.shards)
             self._save()
+        if stale:
+            self.episodes = Index.held(self.store, manifest)
         return before - self.size
 
-    def _held(self, shard: Shard) -> dict[str, bool]:
-        """Tell of each episode in a shard whether this is the copy that counts."""
-        return {s.row.id: self.episodes.get(s.row.id) == s for s in read_index(self.store, shard)}
+    def _live(self, shard: Shard) -> Iterator[Stored | None]:
+        """Yield each episode of a shard, or None where this is not the copy that counts."""
+        for row in read_index(self.store, shard)[1]:
+            stored = self.episodes.get(row.id)
+            yield stored if stored and stored.home.shard == shard else None
 
     def _save(self) -> None:
         self._confirm()
         _commit(self.store, self.manifest)
 
     def _copy(self, episodes: list[Stored]) -> Shard:
-        rows = []
+        rows, before = [], {row.id: row for _, row in episodes}
         with shard_draft(self.drafts, Frames("link" if self.manifest.linked else "keep")) as draft:
             for part in stored_parts(self.store, episodes):
                 for entry in part.entries:
                     place = draft.add(part.read(entry)).description
-                    rows.append(self.episodes[entry.id].row._replace(description=place))
+                    rows.append(before[entry.id]._replace(description=place))
             return draft.seal(rows)
 
     def _name(self, shard: Shard) -> None:
@@ -150,7 +152,6 @@ class StoreWriter:
                 draft.rename(target)
                 sync(target.parent)
         self.manifest.shards.append(shard)
-        self.episodes |= {stored.row.id: stored for stored in read_index(self.store, shard)}
 
 
 @contextmanager
