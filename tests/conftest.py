@@ -19,7 +19,7 @@ os.environ.update(
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.extras", "tests.support.flows"]
+pytest_plugins = ["tests.support.extras", "tests.support.flows", "tests.support.s3"]
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

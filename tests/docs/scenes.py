@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robofeed import load_profile
-from tests.buffer.support import fill
-from tests.support import aloha, hdf5_layouts, step_lmdb
+from robofeed.cli import main
+from tests.support import aloha, hdf5_layouts, s3, step_lmdb
 from tests.support.cards import card
 from tests.support.fake_hardware import FakeRig
 from tests.support.mixtures import compute_profile_stats
@@ -21,34 +20,34 @@ CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
 PROFILE = "root: data/towel\nbuffer: {num_chunks: 2, chunk_size: 16}\n"
 
 
-def set_scene(page, monkeypatch):
+def set_scene(page, request):
     aloha.write_dataset(TOWEL, (34, 33), cameras=CAMERAS)
     Path("our-arm.yaml").write_text(PROFILE)
     scene = SCENES.get(page.name)
-    return (scene and scene(page, monkeypatch)) or {}
+    return (scene and scene(page, request)) or {}
 
 
 def copies(*folders):
-    def scene(page, monkeypatch):
+    def scene(page, request):
         for folder in folders:
             shutil.copytree(TOWEL, folder)
+        request.getfixturevalue("monkeypatch").setenv("ROBOFEED_DATA", str(TOWEL.resolve()))
 
     return scene
 
 
-def readme(page, monkeypatch):
+def readme(page, request):
     aloha.write_dataset(Path("data/robots"))
-    fill(load_profile("pretrain", root=str(Path("data/robots").resolve())))
+    Path("train.py").write_text("open('trained', 'w').close()")
 
 
-def quick_start(page, monkeypatch):
+def quick_start(page, request):
     spoilt = np.full((33, 14), np.nan, np.float32)
     aloha.write_episode(TOWEL / "episode_2.hdf5", 2, 33, cameras=CAMERAS, action=spoilt)
 
 
-def filled_buffer(page, monkeypatch):
-    fill(load_profile("our-arm"))
-    monkeypatch.setenv("ROBOFEED_PROFILE", "our-arm.yaml")
+def buffer(page, request):
+    request.getfixturevalue("monkeypatch").setenv("ROBOFEED_PROFILE", "our-arm.yaml")
 
 
 def finetune_statistics():
@@ -57,7 +56,7 @@ def finetune_statistics():
     compute_profile_stats("finetune.yaml")
 
 
-def loading(page, monkeypatch):
+def loading(page, request):
     import torch
 
     finetune_statistics()
@@ -65,7 +64,7 @@ def loading(page, monkeypatch):
     return {**job, "model": torch.nn.Linear(1, 1)}
 
 
-def statistics(page, monkeypatch):
+def statistics(page, request):
     finetune_statistics()
     shutil.copytree(TOWEL, "new-data")
     actions = np.zeros((2, 4, 14), np.float32)
@@ -73,22 +72,33 @@ def statistics(page, monkeypatch):
     return {"batch": batch, "prediction": actions}
 
 
-def act(page, monkeypatch):
+def prepared_formats(page, request):
+    shutil.copytree(TOWEL, "data/pick_cube")
+    for name in ("bridge", "jaco_play"):
+        shutil.copytree(TOWEL, f"mnt/exp/hdf5/{name}")
+        assert main(["convert", str(TOWEL), f"mnt/exp/store/{name}"]) == 0
+
+
+def bucket(page, request):
+    s3.Bucket(request.getfixturevalue("s3_server"), "lab").upload(TOWEL, "recordings/towels")
+
+
+def act(page, request):
     aloha.write_dataset(Path("data/my_task"), [3] * 50)
 
 
-def step_keyed(page, monkeypatch):
+def step_keyed(page, request):
     episode = {**step_lmdb.episode(0, 60), "rgb": [card(0, 192, 320)] * 60}
     step_lmdb.write_episodes(Path("data/push"), [episode, episode])
 
 
-def own_layout(page, monkeypatch):
+def own_layout(page, request):
     widths = {"robot/joints": 6, "robot/gripper": 1, "command": 7}
     arrays = {f"day1/take_{n}/{key}": np.ones((5, w)) for n in (1, 2) for key, w in widths.items()}
     hdf5_layouts.write_file(Path("recordings/monday.h5"), arrays)
 
 
-def franka(page, monkeypatch):
+def franka(page, request):
     Path("franka.yaml").write_text(page.first("yaml").text)
     moving = np.linspace(0.1, 1, 5)[:, None] * np.ones(7)
     frames = np.stack([card(step) for step in range(5)])
@@ -97,8 +107,8 @@ def franka(page, monkeypatch):
     hdf5_layouts.write_file(Path("data/cups/0.h5"), {**arrays, "success": np.ones(5, bool)})
 
 
-def rig(page, monkeypatch):
-    fake = FakeRig(Path.cwd()).install(monkeypatch)
+def rig(page, request):
+    fake = FakeRig(Path.cwd()).install(request.getfixturevalue("monkeypatch"))
     fake.add_can("can0")
     fake.add_gpu()
     return {"train": lambda: None}
@@ -106,12 +116,14 @@ def rig(page, monkeypatch):
 
 SCENES = {
     "README.md": readme,
-    "docs/buffer.md": filled_buffer,
+    "docs/buffer.md": buffer,
+    "docs/comparing-formats.md": prepared_formats,
     "docs/formats/hdf5.md": own_layout,
     "docs/from-act.md": act,
     "docs/from-step-lmdb.md": step_keyed,
     "docs/hardware.md": rig,
     "docs/loading.md": loading,
+    "docs/object-storage.md": bucket,
     "docs/quick-start.md": quick_start,
     "docs/recipes.md": franka,
     "docs/statistics.md": statistics,

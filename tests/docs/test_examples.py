@@ -4,6 +4,7 @@ Python and shell blocks run in a folder that scenes.py fills. A block that start
 is saved under it. What does not run is in one of the tables below, with the reason.
 """
 
+import os
 import re
 import runpy
 import shlex
@@ -25,11 +26,9 @@ from tests.docs.pages import NAMES, REPOSITORY, Block, Page, parser_of
 from tests.docs.scenes import set_scene
 
 NOT_RUN = {
-    r"robofeed (demo|refill|ingest|preflight|train)\b": "a flow takes seconds; see tests/flows",
-    r"robofeed (stats|convert)($| .*--(profile|root|flow|cluster)\b)": "these are flows too",
-    r"robofeed serve\b": "it never ends; see tests/flows",
-    r"robofeed bench\b": "it times its work; see tests/bench",
-    r"robofeed .*s3://": "it needs a bucket; see tests/remote",
+    r"robofeed serve\b": "it takes the machine's one port 4200; see tests/flows/test_serve.py",
+    r"robofeed bench .*--reader_python": "it goes with other libraries' environments",
+    r"robofeed .*(PUBLIC_DATASETS|rdt-pretrain)": "it needs those public datasets",
     r"prefect ": "it needs a server; see tests/flows",
     r"(make|pip|source) ": "it builds or enters an environment",
     r"\S*python -m benchmarks\b": "it times its work",
@@ -40,11 +39,16 @@ NOT_CODE = {
     "docs/buffer.md": "a diagram",
     "docs/hardware.md": "a sudoers line, which only root could try",
 }
-RUN_AS_FLOW = {("docs/quick-start.md", "train")}
+BRIEFLY = ("--formats", "hdf5", "store", "--readers=robofeed", "--repeats=1", "--max_seconds=0.05")
+"""Added to `robofeed bench`, whose whole comparison is in tests/bench."""
 EXITS_WITH_1 = {("docs/quick-start.md", "check")}
 LEAVES = {
-    "README.md": ["sheet.png", "norm_stats.json", "out/meta/info.json"],
+    "README.md": ["sheet.png", "norm_stats.json", "out/meta/info.json", "trained"],
+    "docs/comparing-formats.md": ["*.csv", "runs/our-arm/reports/**/*.csv"],
     "docs/quick-start.md": ["runs/our-arm/training/*/policy.pt", "norm_stats.json"],
+    "docs/statistics.md": ["runs/finetune/reports/stats.html"],
+    "docs/store.md": ["runs/pretrain/store/*/manifest.json"],
+    "docs/writers.md": ["runs/finetune/hdf5/*/episode_0.hdf5"],
 }
 
 
@@ -104,12 +108,26 @@ class Reader:
     def run(self, words):
         check_command(words)
         line, which = " ".join(words), (self.page.name, *words[1:2])
-        if which in RUN_AS_FLOW:
-            self.request.getfixturevalue("lab").run(*words)
-            self.scripts_not_run -= set(words)
-        elif not any(re.match(pattern, line) for pattern in NOT_RUN):
-            assert words[0] == "robofeed", f"`{line}` is not run: list it in NOT_RUN"
+        if any(re.match(pattern, line) for pattern in NOT_RUN):
+            return
+        assert words[0] == "robofeed", f"`{line}` is not run: list it in NOT_RUN"
+        words = [*words, *BRIEFLY] if words[1] == "bench" else words
+        if re.search(r"^robofeed (refill|train)\b| --profile ", line):
+            self.run_flow(words)
+        else:
             assert main(words[1:]) == (1 if which in EXITS_WITH_1 else 0), line
+
+    def run_flow(self, words):
+        lab = self.request.getfixturevalue("lab")
+        exported = {name: text for name, text in os.environ.items() if name.startswith("ROBOFEED_")}
+        if words[1] == "refill":
+            with lab.start(*words, env=exported) as refill:
+                refill.wait_for("The buffer is full")
+                refill.press_ctrl_c()
+                assert refill.wait() == 0, refill.output
+        else:
+            lab.run(*words, env=exported)
+        self.scripts_not_run -= set(words)
 
 
 def check_command(words):
@@ -153,9 +171,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("name", [name for name in NAMES if Page(name).blocks])
-def test_a_page_can_be_followed(name, request, monkeypatch):
+def test_a_page_can_be_followed(name, request):
     reader = Reader(page := Page(name), request)
-    reader.names |= set_scene(page, monkeypatch)
+    reader.names |= set_scene(page, request)
     reader.read(page.blocks)
     assert [left for left in LEAVES.get(name, ()) if not any(Path().glob(left))] == []
 

@@ -10,6 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pytest
+
+from robofeed import workers
+from robofeed.remote import options, service
+
 KEY, SECRET = "made-up-key-id", "made-up-secret-4f9c1e"
 _STATUS = {"SlowDown": 503, "InternalError": 500, "AccessDenied": 403}
 
@@ -102,8 +107,8 @@ class Server:
 class Bucket:
     """A new bucket, which is filled and looked into without robofeed and without a request."""
 
-    def __init__(self, server):
-        self.name = f"lab-{secrets.token_hex(4)}"
+    def __init__(self, server, name=None):
+        self.name = name or f"lab-{secrets.token_hex(4)}"
         self.url = f"s3://{self.name}"
         self._backend = server.backend
         self._backend.create_bucket(self.name, "us-east-1")
@@ -137,3 +142,26 @@ def serving():
     finally:
         server._http.shutdown()
         server._http.server_close()
+
+
+@pytest.fixture(scope="session")
+def _s3():
+    pytest.importorskip("moto", reason="needs moto's S3 server")
+    with serving() as running:
+        yield running
+
+
+@pytest.fixture
+def s3_server(_s3, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    own = {options.VARIABLE: "", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    for name, value in (_s3.environment | own).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(service, "DELAYS", (0,) * len(service.DELAYS))
+    monkeypatch.setattr(workers, "DATASET_DELAYS", ())
+    monkeypatch.setattr(workers, "PART_DELAYS", ())
+    monkeypatch.chdir(tmp_path)
+    _s3.seen.clear()
+    _s3.faults.clear()
+    return _s3
