@@ -190,7 +190,8 @@ def _unpack_rows(data: bytes, out: Array | None) -> Array:
     shape = (height, width, channels) if channels else (height, width)
     pixels = _room(out, shape, dtype.rstrip(b"\0").decode())
     flat = pixels.reshape(-1).view(np.uint8)
-    if len(imagecodecs.zstd_decode(data[_ROWS_HEADER.size :], out=flat.data)) != flat.size:
+    packed: Any = memoryview(data)[_ROWS_HEADER.size :]  # The decoder's stub lacks views.
+    if len(imagecodecs.zstd_decode(packed, out=flat.data)) != flat.size:
         raise ValueError("it is cut short")
     # Far faster than cumsum, which does not vectorise down columns.
     for above, row in pairwise(flat.reshape(height, -1)):
