@@ -73,18 +73,16 @@ class Listing:
     name: str
     path: Path
     format: str
-    parts: Sequence[Part]
+    parts: Parts
     view: View
 
     @property
     def episodes(self) -> int:
-        if isinstance(self.parts, Parts):
-            return self.parts.episodes
-        return sum(len(part.entries) for part in self.parts)
+        return self.parts.episodes
 
     @property
     def splits(self) -> list[str]:
-        return sorted({split for _, entry in self.places() for split in entry.splits})
+        return sorted(self.parts.splits)
 
     def places(self) -> Iterator[tuple[Part, Entry]]:
         return ((part, entry) for part in self.parts for entry in part.entries)
@@ -98,7 +96,7 @@ class Listing:
         return hashed.hexdigest()
 
     def where(self, keep: Callable[[Part, Entry], bool]) -> "Listing":
-        return replace(self, parts=Parts.of(self.parts).where(keep))
+        return replace(self, parts=self.parts.where(keep))
 
     def in_split(self, split: str | None) -> "Listing":
         if split is None:
@@ -146,13 +144,15 @@ class Listing:
         chosen = set(heapq.nsmallest(count, ids, key=lambda id: hash_text(id, seed)))
         return self.where(lambda _, entry: entry.id in chosen)
 
+    def count_workers(self, n_workers: int | None) -> int:
+        each = _SECONDS_AN_EPISODE_IN_A_BUCKET if is_url(self.path) else _SECONDS_AN_EPISODE
+        return count_workers(n_workers, seconds=self.episodes * each)
+
     def batches(self, n_workers: int | None) -> tuple[Sequence[list[Part]], int]:
         """Cut the parts into batches for light work, and say how many workers should take them."""
-        total = self.episodes
-        each = _SECONDS_AN_EPISODE_IN_A_BUCKET if is_url(self.path) else _SECONDS_AN_EPISODE
-        workers = count_workers(n_workers, seconds=total * each)
+        total, workers = self.episodes, self.count_workers(n_workers)
         limit = min(_BATCH_EPISODES, max(1, total // (4 * workers)) if workers > 1 else total)
-        return batched(self.parts, lambda part: len(part.entries), limit), workers
+        return batched(self.parts, self.parts.counts(), limit), workers
 
     def visit(
         self,

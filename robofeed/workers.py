@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -92,7 +92,7 @@ def count_workers(n_workers: int | None, *, seconds: float = float("inf")) -> in
 
 @contextmanager
 def worker_pool(n_workers: int) -> Iterator[Executor]:
-    """Start processes that end with the block, or with this process however it dies.
+    """Start processes that end with the block, done or not, or with this process however it dies.
 
     They are loky's, which neither fork a process that has threads nor run its script again.
     """
@@ -106,12 +106,10 @@ def worker_pool(n_workers: int) -> Iterator[Executor]:
     )
     try:
         yield pool
-    except BaseException as error:
-        pool.shutdown(kill_workers=True)
-        if isinstance(error, BrokenExecutor):
-            raise _killed() from error
-        raise
-    pool.shutdown()
+    except BrokenExecutor as error:
+        raise _killed() from error
+    finally:
+        pool.shutdown(kill_workers=True)  # An idle worker would take 0.1 s to unload its modules.
 
 
 @contextmanager
@@ -196,12 +194,10 @@ def map_short_batches(
             yield index, future.result()
 
 
-def batched(
-    items: Sequence[Item], weigh: Callable[[Item], float], limit: float
-) -> Sequence[list[Item]]:
+def batched(items: Sequence[Item], weights: Iterable[float], limit: float) -> Sequence[list[Item]]:
     """Cut items into runs that weigh at most `limit`, or hold a single heavier item."""
     starts, total = [], float("inf")
-    for index, weight in enumerate(map(weigh, items)):
+    for index, weight in enumerate(weights):
         if total + weight > limit:
             starts.append(index)
             total = 0

@@ -47,7 +47,7 @@ class Robofeed:
 
         self._layout = layout
         self._listing = list_dataset(find_dataset(layout.path, layout.format))
-        self._places = [(part, entry) for part in self._listing.parts for entry in part.entries]
+        self._places = list(self._listing.places())
 
     def trajectory(self, episode: int) -> Loaded:
         return self._load(episode, slice(None), slice(None))

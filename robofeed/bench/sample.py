@@ -10,6 +10,7 @@ from robofeed.bench.settings import EPISODES, Settings
 from robofeed.errors import DataError
 from robofeed.files import hash_text
 from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording
+from robofeed.formats.parts import Parts
 from robofeed.frames import Array, Camera, Frame
 from robofeed.listing import Listing
 
@@ -55,7 +56,8 @@ def take_sample(listing: Listing, settings: Settings) -> Sample:
             f"{listing.path}: there is no episode to measure.",
             fix="Check the recipe's filters, and --max_steps.",
         )
-    return Sample(replace(listing, parts=[chosen[n] for n in sorted(chosen)]), steps, pixel_bytes)
+    parts = Parts(chosen[number] for number in sorted(chosen))
+    return Sample(replace(listing, parts=parts), steps, pixel_bytes)
 
 
 class _Head(Recording):

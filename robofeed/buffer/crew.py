@@ -14,10 +14,6 @@ _GRACE_SECONDS = 2.0
 Outcome = Future[list[RobofeedError]]
 
 
-class _Dismissed(Exception):
-    """Ends a pool by force, which the protocol allows at any moment."""
-
-
 class _Worker:
     def __init__(self) -> None:
         self._held = ExitStack()
@@ -32,9 +28,9 @@ class _Worker:
         return self._pool.submit(produce, shift)
 
     def end(self) -> None:
+        """End it by force, which the protocol allows at any moment."""
         self._pool = None
-        with suppress(_Dismissed), self._held:
-            raise _Dismissed
+        self._held.close()
 
 
 class Crew:

@@ -64,7 +64,7 @@ def cut_batches(seen: Survey, target: Target, n_workers: int | None) -> tuple[li
     starts = [0, *accumulate(source.seen.steps for source in sources)]
     batches: list[Batch] = []
     for split, run in groupby(numbers, lambda n: sources[n].split if target.holds_splits else ""):
-        cuts = batched(list(run), weigh, limit)
+        cuts = batched(own := list(run), map(weigh, own), limit)
         for index, chosen in enumerate(cuts):
             items = [item(number) for number in chosen]
             batches.append(Batch(Slot(len(batches), split, index, len(cuts)), items))

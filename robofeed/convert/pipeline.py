@@ -111,7 +111,8 @@ def cut(
         for at in range(0, len(part.entries), step):
             yield part._replace(entries=part.entries[at : at + step])
 
-    return batched(Parts(piece for part in parts for piece in pieces(part)), weigh, limit), workers
+    small = Parts(piece for part in parts for piece in pieces(part))
+    return batched(small, map(weigh, small), limit), workers
 
 
 def each_episode(

@@ -15,6 +15,7 @@ class Parts(Sequence[Part]):
 
     def __init__(self, parts: Iterable[Part]) -> None:
         self.episodes = 0
+        self.splits: set[str] = set()
         self._shared: list[tuple[str, Any, tuple[File, ...]]] = []
         """The folder, the reader and the companions, once for each run of parts that agree."""
         self._rows = Rows(map(self._row, parts), _count_entries)
@@ -23,6 +24,10 @@ class Parts(Sequence[Part]):
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         return parts if isinstance(parts, Parts) else cls(parts)
+
+    def counts(self) -> Iterator[int]:
+        """Yield how many episodes each part has, without making the parts."""
+        return map(_count_entries, self._rows)
 
     def where(self, keep: Callable[[Part, Entry], bool]) -> "Parts":
         def kept() -> Iterator[Part]:
@@ -63,7 +68,10 @@ class Parts(Sequence[Part]):
         if not self._shared or reader is not self._shared[-1][1] or shared != self._shared[-1]:
             self._shared.append(shared)
         row = [len(self._shared) - 1, name, size, modified_ns, tag]
-        return row if usual else [*row, path, share, digest, entries]
+        if usual:
+            return row
+        self.splits.update(split for entry in entries for split in entry.splits)
+        return [*row, path, share, digest, entries]
 
     def _part(self, row: Row) -> Part:
         number, name, size, modified_ns, tag, *unusual = row

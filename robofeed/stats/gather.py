@@ -24,7 +24,7 @@ from robofeed.stats.quantiles import Columns
 from robofeed.stats.segments import SUFFIX, Segment, read_segment, write_segment
 from robofeed.workers import map_short_batches, retry_part
 
-_SEGMENT_BYTES = 16 << 20
+_SEGMENT_BYTES = 2 << 20
 _BLOCK_VALUES = 1 << 20
 
 Extracted = tuple[int, int, dict[str, Vectors]]

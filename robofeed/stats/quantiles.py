@@ -34,14 +34,28 @@ class Columns(NamedTuple):
         """Read and sort the columns once, if they are short enough."""
         if self.size > IN_MEMORY_VALUES or isinstance(self, _Sorted):
             return self
-        blocks = list(self.blocks())
-        values = np.concatenate(blocks, axis=1) if blocks[1:] else blocks[0]
+        values = _joined(self.blocks(), self.size)
         values.sort()
         return _Sorted(lambda: iter([values]), self.size)
 
 
 class _Sorted(Columns):
     """Columns in one sorted block."""
+
+
+def _joined(blocks: Iterator[Array], size: int) -> Array:
+    """Concatenate blocks, holding one at a time. Some may be float32, and others float64."""
+    first = next(blocks)
+    if (end := first.shape[1]) == size:
+        return first
+    values = np.empty((len(first), size), first.dtype)
+    values[:, :end] = first
+    for block in blocks:
+        if block.itemsize > values.itemsize:
+            narrow, values = values, np.empty(values.shape, block.dtype)
+            values[:, :end] = narrow[:, :end]
+        values[:, end : (end := end + block.shape[1])] = block
+    return values
 
 
 def quantiles(columns: Columns, levels: Sequence[float]) -> Array:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -97,7 +98,7 @@ def summarise(job: Job, progress: Progress | None = None) -> Statistics:
     statistics = job.cache.recall(job.key, job.listing.name)
     if statistics is None:
         with job.gathered(progress) as gathered:
-            series = {name: _summarise_series(gathered, name, job) for name in gathered.shapes}
+            series = _summarise_all(gathered, job)
             steps, about = gathered.steps, _describe(job, gathered)
         statistics = Statistics(job.listing.name, len(steps), int(steps.sum()), series, about)
         if not gathered.skipped:  # What kept an episode from being read may not last.
@@ -107,6 +108,15 @@ def summarise(job: Job, progress: Progress | None = None) -> Statistics:
         for name, summary in statistics.series.items()
     }
     return replace(statistics, series=series)
+
+
+def _summarise_all(gathered: Gathered, job: Job) -> dict[str, Summary]:
+    """Sort two series at once where there are cores: more would multiply the memory."""
+    names, work = gathered.shapes, partial(_summarise_series, gathered, job=job)
+    if job.sample.count_workers(job.n_workers) == 1:
+        return {name: work(name) for name in names}
+    with ThreadPoolExecutor(2) as threads:
+        return dict(zip(names, threads.map(work, names), strict=True))
 
 
 def _summarise_series(gathered: Gathered, name: str, job: Job) -> Summary:

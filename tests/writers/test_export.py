@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 from robofeed import DataError, PassingFault, RobofeedError, UsageError, console, open_dataset
 from robofeed.convert import Frames, Options, export, pipeline, profile_jobs, run_job
 from robofeed.formats import find_dataset
+from robofeed.formats.parts import Parts
 from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.writers import TARGETS, tfds
@@ -130,7 +131,7 @@ def test_an_episode_in_no_split_is_said_to_join_the_training_ones(source, tmp_pa
     listing = open_dataset(source)._listing
     first, *others = listing.parts
     divided = [first._replace(entries=(first.entries[0]._replace(splits=("val",)),)), *others]
-    done = export([replace(listing, parts=divided)], tmp_path / "out", "rlds", n_workers=1)
+    done = export([replace(listing, parts=Parts(divided))], tmp_path / "out", "rlds", n_workers=1)
     assert "though in no split: episode_1.hdf5, episode_2.hdf5." in " ".join(done.notes)
     assert len(open_dataset(tmp_path / "out", split="train")) == 2
 
