@@ -1,9 +1,14 @@
 """Plain loops that do only the unavoidable work, and share no code with robofeed."""
 
 import mmap
+import os
 import struct
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+
+import xxhash
 
 Buffer = mmap.mmap | bytes
 
@@ -40,3 +45,18 @@ def rlds_records(folder: Path) -> Iterator[tuple[Buffer, dict[str, list[tuple[in
 
 def strings(data: Buffer, spans: list[tuple[int, int]]) -> list[bytes]:
     return [data[start:end] for span in spans for start, end in fields(data, *span)]
+
+
+def fill(samples: Iterable[list[bytes]], target: Path, count: int) -> None:
+    """Checksum each sample, write it, and rename its file."""
+    target.mkdir()
+    for number, pieces in enumerate(islice(samples, count)):
+        content = b"".join(pieces)
+        with open(f"{target}/{number}.writing", "wb") as file:
+            file.writelines([xxhash.xxh3_64_digest(content), content])
+        os.rename(file.name, f"{target}/{number}.clean")
+
+
+def copy(source: Path, target: Path) -> None:
+    subprocess.run(["cp", "-r", "--reflink=never", source, target], check=True)
+    subprocess.run(["sync", *target.iterdir(), target], check=True)

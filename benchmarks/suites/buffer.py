@@ -59,7 +59,7 @@ def _workload(
             draws.append(_timed(partial(_draw, profile, count // 2)))
             refill.open(reset=True)
             plain = bench.fresh("floor")
-            floor_fills.append(_timed(partial(_plain_fill, samples(), plain, count)))
+            floor_fills.append(_timed(partial(floors.fill, samples(), plain, count)))
             floor_draws.append(_timed(partial(_plain_draw, plain, count)))
             bench.fresh("floor")
         peak = max(map(_peak_mb, psutil.Process().children()))
@@ -190,15 +190,6 @@ def _aloha_samples(source: Path) -> Pieces:
             stored = [root[f"observations/images/{camera}"][()] for camera in ALOHA_CAMERAS]
         cameras = [[row.tobytes().rstrip(b"\0") for row in rows] for rows in stored]
         yield from _windows(cameras, 64 * 28 * 4)
-
-
-def _plain_fill(samples: Pieces, target: Path, count: int) -> None:
-    target.mkdir()
-    for number, pieces in enumerate(islice(samples, count)):
-        content = b"".join(pieces)
-        with open(f"{target}/{number}.writing", "wb") as file:
-            file.writelines([xxhash.xxh3_64_digest(content), content])
-        os.rename(file.name, f"{target}/{number}.clean")
 
 
 def _plain_draw(folder: Path, count: int) -> None:

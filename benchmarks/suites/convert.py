@@ -2,7 +2,6 @@
 
 import os
 import resource
-import subprocess
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import h5py
 import imagecodecs
 
+from benchmarks import floors
 from benchmarks.harness import Bench, Row, in_fresh_process, seconds
 from robofeed import frames, open_dataset
 from robofeed.convert import Frames, convert
@@ -27,7 +27,7 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def _jpeg(bench: Bench, source: Path) -> Iterator[Row]:
     store, size, clear = bench.scratch / "store", _megabytes(source), partial(_clear, bench)
-    floor = size / seconds(partial(_copy, source, store), before=clear)
+    floor = size / seconds(partial(floors.copy, source, store), before=clear)
     for label, n_workers in (("one worker", 1), ("default workers", None)):
         ours = size / seconds(partial(_convert, source, store, n_workers), before=clear)
         yield Row(f"A, {label}", "MB/s", ours, _CP, floor, at_least=0.8)
@@ -44,7 +44,7 @@ def _jpeg(bench: Bench, source: Path) -> Iterator[Row]:
 
 def _raw(bench: Bench, source: Path) -> Iterator[Row]:
     store, size, clear = bench.scratch / "store", _megabytes(source), partial(_clear, bench)
-    floor = size / seconds(partial(_copy, source, store), before=clear, repeats=2)
+    floor = size / seconds(partial(floors.copy, source, store), before=clear, repeats=2)
     ours = size / seconds(partial(_convert, source, store, None), before=clear, repeats=2)
     yield Row("A-raw, default workers", "MB/s", ours, _CP, floor)
     yield Row("A-raw, times smaller", "×", size / _megabytes(store), at_least=1.5)
@@ -87,11 +87,6 @@ def _convert(
     before = sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
     convert(open_dataset(source)._listing, store, frames=settings, n_workers=n_workers)
     return float(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]) - before)
-
-
-def _copy(source: Path, target: Path) -> None:
-    subprocess.run(["cp", "-r", "--reflink=never", source, target], check=True)
-    subprocess.run(["sync", *target.iterdir(), target], check=True)
 
 
 def _clear(bench: Bench) -> None:

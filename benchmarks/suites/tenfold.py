@@ -1,7 +1,8 @@
 """Every job on ten times its workload, beside the same job on the workload itself.
 
 Each run has a new process and one worker. The larger sources are hard links, so that both sizes
-are read from the page cache; what is written is written in full.
+are read from the page cache; what is written is written in full. A job that writes has a floor
+beside it, which shows how the machine itself takes ten times the bytes.
 """
 
 import json
@@ -9,12 +10,14 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 import robofeed
+from benchmarks import floors
 from benchmarks.harness import Bench, Row, in_fresh_process, warm
 from benchmarks.workloads import JACO_RECIPE, repeated
 from robofeed.buffer.refill import Refill
@@ -37,6 +40,8 @@ _NOISE = 1.05
 _COUNTABLE_SECONDS = 0.1
 _SLOTS = 960
 _SAMPLES = 300
+_SAMPLE_BYTES = 430_000
+_ON_TWO = "statistics on two cores"
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -44,14 +49,16 @@ def run(bench: Bench) -> Iterator[Row]:
         "R": {"statistics": _statistics, "fill": _fill},
         "A": {"statistics": _statistics, "fill": _fill, "convert": _convert, "load": _load},
         "A-raw": {"convert": _convert, "load": _load},
-        "M": {"statistics": _statistics, "convert": _convert},
+        "M": {"statistics": _statistics, _ON_TWO: _statistics_on_two, "convert": _convert},
     }
     for name, chosen in jobs.items():
-        figures = {}
+        figures, plain = {}, {}
         for times in (1, 10):
             source = repeated(bench.workload(name), bench.fresh("data") / name, times)
             for job, work in chosen.items():
                 warm(bench.workload(name))
+                if name != "M" and job in _FLOORS:
+                    plain[job, times] = _FLOORS[job](bench, source, times).clock
                 figures[job, times] = in_fresh_process(partial(work, bench, source, times))
         for job in chosen:
             (once, low), (tenfold, high) = figures[job, 1], figures[job, 10]
@@ -59,18 +66,26 @@ def run(bench: Bench) -> Iterator[Row]:
             yield Row(f"{label}, time", "s", tenfold.clock, beside, once.clock, at_most=10 * _NOISE)
             if once.user > _COUNTABLE_SECONDS:
                 yield Row(f"{label}, user time", "s", tenfold.user, beside, once.user)
+            if (job, 1) in plain:
+                yield Row(f"{label}, its floor's time", "s", plain[job, 10], beside, plain[job, 1])
             yield Row(f"{label}, peak memory", "MB", high, beside, low, at_most=_NOISE)
+        if _ON_TWO in chosen:
+            one, two = (figures[job, 10][0].clock for job in ("statistics", _ON_TWO))
+            yield Row(f"{_ON_TWO}, {name} × 10", "runs/h", 3600 / two, "one core", 3600 / one)
 
 
-def _statistics(bench: Bench, source: Path, times: int) -> Spent:
+def _statistics(bench: Bench, source: Path, times: int, n_workers: int = 1) -> Spent:
     def work() -> None:
-        robofeed.compute_stats(robofeed.open_dataset(source, _recipe(source)), n_workers=1)
+        robofeed.compute_stats(robofeed.open_dataset(source, _recipe(source)), n_workers=n_workers)
 
     runs: list[Spent] = []
     while sum(spent.clock for spent in runs) < 3:
         bench.fresh("cache")
         runs.append(_timed(work))
     return min(runs)
+
+
+_statistics_on_two = partial(_statistics, n_workers=2)
 
 
 def _fill(bench: Bench, source: Path, times: int) -> Spent:
@@ -97,12 +112,31 @@ def _convert(bench: Bench, source: Path, times: int) -> Spent:
 def _load(bench: Bench, source: Path, times: int) -> Spent:
     from robofeed.torch import MixtureDataset
 
+    warm(bench.scratch / "out")
+
     def work() -> None:
         dataset = MixtureDataset(_profile(bench, source, feed="store"))
         for index in range(_SAMPLES * times):
             dataset[index]
 
     return _timed(work)
+
+
+def _plain_fill(bench: Bench, source: Path, times: int) -> Spent:
+    fill = partial(floors.fill, repeat([os.urandom(_SAMPLE_BYTES)]), count=_SLOTS * times)
+    fill(bench.fresh("out"))  # As `_fill` does, so that both write into memory that was just freed.
+    target = bench.fresh("out")
+    os.sync()
+    return _timed(partial(fill, target))
+
+
+def _plain_copy(bench: Bench, source: Path, times: int) -> Spent:
+    target = bench.fresh("out")
+    os.sync()
+    return _timed(partial(floors.copy, source, target))
+
+
+_FLOORS: dict[str, Job] = {"fill": _plain_fill, "convert": _plain_copy}
 
 
 def _timed(work: Callable[[], object]) -> Spent:
