@@ -1,4 +1,4 @@
-"""Recipe steps written in Python, which packages offer as entry points."""
+"""Recipe steps written in Python, our own and those that packages offer as entry points."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -9,9 +9,11 @@ import numpy as np
 from robofeed.errors import UsageError, suggest
 from robofeed.formats.base import Recording
 from robofeed.frames import Array
+from robofeed.recipes.linkages import crank_angle
 from robofeed.recipes.model import PlugIn
 
 GROUP = "robofeed.steps"
+_OUR_OWN: dict[str, Callable[..., object]] = {"crank_angle": crank_angle}
 
 
 def apply_step(recording: Recording, key: str, plug_in: PlugIn, values: Array) -> Array:
@@ -34,6 +36,8 @@ def apply_step(recording: Recording, key: str, plug_in: PlugIn, values: Array) -
 
 @cache
 def _load(name: str) -> Callable[..., object]:
+    if name in _OUR_OWN:
+        return _OUR_OWN[name]
     from importlib.metadata import entry_points  # Slow to import, and seldom needed.
 
     offered = entry_points(group=GROUP)
@@ -42,7 +46,7 @@ def _load(name: str) -> Callable[..., object]:
         raise UsageError(
             f"The recipe applies the step '{name}', which no installed package offers.",
             fix=f"Install the package that has it in the entry-point group '{GROUP}'. "
-            + (suggest(name, sorted(offered.names)) if offered else ""),
+            + suggest(name, sorted({*offered.names, *_OUR_OWN})),
         )
     if len(targets) > 1:
         raise UsageError(

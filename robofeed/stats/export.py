@@ -18,6 +18,7 @@ from robofeed.stats.summarise import Job
 from robofeed.stats.trainers import Source, Trainer
 
 RDT_WIDTH = 128
+_ALOHA_WIDTH = 14
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +57,14 @@ class Export:
                 "%s: its state has %d dimensions, where RDT's has %d. To place them, give a "
                 "recipe, such as rdt/agilex, and the space rdt128.",
                 *(name, len(statistics.state.mean), RDT_WIDTH),
+            )
+        as_recorded = not (job.listing.view.recipe.state or job.listing.view.recipe.action)
+        if trainer.name == "openpi" and as_recorded and len(statistics.state.mean) == _ALOHA_WIDTH:
+            _log.warning(
+                "%s: these statistics are of the values as recorded, which for an ALOHA config "
+                "is right only with adapt_to_pi=False. docs/openpi.md has a recipe for True, "
+                "which is openpi's default.",
+                name,
             )
         if not trainer.by_name:
             file = self.file.parent / name / self.file.name if self.several else self.file

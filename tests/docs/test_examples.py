@@ -45,7 +45,8 @@ EXITS_WITH_1 = {("docs/quick-start.md", "check")}
 LEAVES = {
     "README.md": ["sheet.png", "norm_stats.json", "out/meta/info.json", "trained"],
     "docs/comparing-formats.md": ["*.csv", "runs/our-arm/reports/**/*.csv"],
-    "docs/quick-start.md": ["runs/our-arm/training/*/policy.pt", "norm_stats.json"],
+    "docs/quick-start.md": ["runs/our-arm/training/*/policy.pt"],
+    "docs/openpi.md": ["lerobot/towel/meta/info.json", "norm_stats.json"],
     "docs/statistics.md": ["runs/finetune/reports/stats.html"],
     "docs/store.md": ["runs/pretrain/store/*/manifest.json"],
     "docs/writers.md": ["runs/finetune/hdf5/*/episode_0.hdf5"],
