@@ -75,7 +75,8 @@ def check_stats(profile: Profile, specs: list[DatasetSpec], *, prepared: bool) -
     for name, statistics in Document.load(profile.stats_file).datasets.items():
         if statistics.about["sampled_from"] or statistics.about["skipped"]:
             seen = f"those of {name} are not of every episode"
-            return Finding("statistics", "warn", seen, "Run `robofeed stats` with no flags.")
+            fix = "Run `robofeed stats` with this profile and no other flag."
+            return Finding("statistics", "warn", seen, fix)
     return Finding("statistics", "pass", f"{profile.stats_file} is current")
 
 
@@ -93,13 +94,13 @@ def check_feed(profile: Profile, *, prepared: bool, inventory: Inventory | None 
         return _unprepared("buffer", "there is none yet", "robofeed refill", prepared)
     manifest = BufferManifest.read(folder)
     if mismatch := manifest.mismatch(profile):
-        if manifest.demo:
-            return _unprepared("buffer", "it holds the demo's samples", "robofeed refill", prepared)
+        if reason := manifest.why_replaceable(profile):
+            return _unprepared("buffer", reason, "robofeed refill", prepared)
         return Finding("buffer", "fail", mismatch.message, mismatch.fix)
     parts = {spec.name: spec.training().parts for spec in inventory.recordings()}
     if outdated := count_outdated(folder, parts):
         seen = f"it drew on {counted(outdated, 'file')} since changed or removed"
-        return _unprepared("buffer", seen, "robofeed refill --reset", prepared)
+        return _unprepared("buffer", seen, "robofeed refill", prepared)
     status = buffer_status(folder)
     seen = f"{status.clean:,} of {status.slots:,} slots are clean"
     if status.consumers:
@@ -111,6 +112,7 @@ def check_feed(profile: Profile, *, prepared: bool, inventory: Inventory | None 
 
 
 def _unprepared(check: str, seen: str, command: str, prepared: bool) -> Finding:
+    fix = f"Run `{command}` with this profile"
     if prepared:
-        return Finding(check, "fail", seen, f"Run `{command}`, and start the job again.")
-    return Finding(check, "warn", seen, f"Run `{command}`, or let `robofeed train` do it.")
+        return Finding(check, "fail", seen, f"{fix}, and start the job again.")
+    return Finding(check, "warn", seen, f"{fix}, or let `robofeed train` do it.")

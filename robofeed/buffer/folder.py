@@ -34,14 +34,11 @@ def prepare(profile: Profile, plan: Plan, *, reset: bool = False) -> activity.Ac
     with locked(buffer / _LOCK):
         if (buffer / MANIFEST).exists() and not reset:
             present = Manifest.read(buffer)
-            mismatch = present.mismatch(profile, plan.shape)
-            if mismatch and not present.demo:
-                raise mismatch
-            if mismatch:
-                _log.info("%s holds the demo's samples, and is made anew.", buffer)
-                reset = True
-            else:
-                reset = _is_outdated(buffer, plan)
+            if mismatch := present.mismatch(profile, plan.shape):
+                if not (reason := present.why_replaceable(profile)):
+                    raise mismatch
+                _log.info("%s is made anew, as %s.", buffer, reason)
+            reset = bool(mismatch) or _is_outdated(buffer, plan)
         if reset or not (buffer / MANIFEST).exists():
             _clear(buffer)
             _check_room(profile, wanted.slots, plan)
@@ -80,12 +77,15 @@ def _check_room(profile: Profile, slots: int, plan: Plan) -> None:
     content = rdt_record.sample_bytes(plan) if profile.buffer.layout == "rdt" else plan.sample_bytes
     each = content + _HEADER_BYTES + _BLOCK_BYTES // 2
     free = shutil.disk_usage(buffer).free
+    size = f"about {byte_size(slots * each)} ({byte_size(each)} a sample)"
     if slots * each > free:
         raise UsageError(
-            f"{buffer}: filling {slots:,} slots takes about {byte_size(slots * each)} "
-            f"({byte_size(each)} a sample), and the disk has {byte_size(free)} free.",
+            f"{buffer}: filling {slots:,} slots takes {size}, "
+            f"and the disk has {byte_size(free)} free.",
             fix="Lower `buffer.num_chunks`, or set `buffer.path` to a larger disk.",
         )
+    if slots:
+        _log.info("%s: filling %s takes %s.", buffer, counted(slots, "slot"), size)
 
 
 def _contents(buffer: Path) -> Iterator[tuple[Path, bool]]:

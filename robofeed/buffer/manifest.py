@@ -21,7 +21,10 @@ from robofeed.sampling.sample import Shape
 MANIFEST = "buffer.json"
 SCHEMA = "robofeed-buffer"
 VERSION = 1
-RESET_FIX = "Run `robofeed refill --reset` to rebuild it, or set another `buffer.path`."
+RESET_FIX = (
+    "To rebuild it, add `--reset` to this profile's `train` or `refill`. Or set another "
+    "`buffer.path`."
+)
 
 _PROBES = 32
 
@@ -93,6 +96,14 @@ class Manifest:
         content = {**vars(self), "shape": self.shape.record()}
         write_json(buffer / MANIFEST, {"schema": SCHEMA, "version": VERSION, **content})
 
+    def why_replaceable(self, profile: Profile) -> str | None:
+        """Say why a profile that this buffer does not match may rebuild it unasked."""
+        if self.demo:
+            return "it holds the demo's samples"
+        if not self.foreign and _but_exclude(self.made_for) == _but_exclude(_essence(profile)):
+            return "`exclude` has changed" if self.mismatch(profile) else None
+        return None
+
     def mismatch(self, profile: Profile, shape: Shape | None = None) -> UsageError | None:
         """Say how this buffer differs from the one that a profile would make."""
         if self.foreign:  # Its producer may still be adding chunks.
@@ -138,6 +149,11 @@ def _essence(profile: Profile) -> dict[str, Any]:
         "buffer": profile.buffer.model_dump(include={"num_chunks", "chunk_size", "layout"}),
     }
     return dict(json.loads(json.dumps(essence)))
+
+
+def _but_exclude(essence: Mapping[str, Any]) -> dict[str, Any]:
+    datasets = {name: {**own, "exclude": None} for name, own in essence["datasets"].items()}
+    return {**essence, "exclude": None, "datasets": datasets}
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

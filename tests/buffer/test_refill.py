@@ -10,6 +10,7 @@ from itertools import islice
 import psutil
 import pytest
 
+from robofeed import open_dataset
 from robofeed.buffer import folder, recordings
 from robofeed.buffer.activity import Activity
 from robofeed.buffer.refill import Refill
@@ -17,6 +18,7 @@ from robofeed.buffer.status import buffer_status
 from robofeed.cli import main
 from robofeed.errors import DataError, PassingFault, UsageError
 from robofeed.mixture import find_mixture
+from robofeed.readiness import check_feed
 from tests.buffer.support import (
     SAMPLE,
     counts,
@@ -58,6 +60,25 @@ def test_another_profile_is_refused_with_what_differs(full, tmp_path):
     assert "sample.action_chunk was 4 and is 6" in caught.value.message
     fill(other, reset=True)
     assert {len(sample.action) for _, sample in draw(other, 24)} == {6}
+
+
+@pytest.mark.parametrize("of_one_dataset", [False, True])
+def test_a_new_exclude_rebuilds_an_idle_buffer_and_no_other(tmp_path, of_one_dataset):
+    """The episodes share a file, so the buffer's record of its files cannot tell."""
+
+    def excluding(*ids):
+        own = {"exclude": ids}
+        settings = {"datasets": [{"name": "data", **own}]} if of_one_dataset else own
+        return make_profile(tmp_path, feed="buffer", **settings)
+
+    write_counting(tmp_path / "data", [8, 8])
+    fill(before := excluding())
+    after = excluding(open_dataset(tmp_path / "data")[0].id)
+    assert "`exclude` has changed" in check_feed(after, prepared=False).seen
+    with drawing(before), pytest.raises(UsageError, match="while 1 process"):
+        fill(after)
+    fill(after)
+    assert {place(sample)[0] for _, sample in draw(after, 16)} == {1}
 
 
 def test_reset_deletes_only_the_buffers_own_files(full, tmp_path):
