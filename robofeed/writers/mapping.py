@@ -12,6 +12,7 @@ from robofeed.episode import Episode
 from robofeed.formats.base import as_text
 from robofeed.frames import Array, Camera
 from robofeed.recipes.columns import check_rows
+from robofeed.recipes.model import Piece
 from robofeed.recipes.vectors import Field
 from robofeed.writers.base import Target
 from robofeed.writers.values import Kind, as_utf8, normalised
@@ -115,6 +116,8 @@ class Mapped:
             while key in self.cameras:
                 key += "_"
             self.cameras[key] = camera
+            if name != camera.name:
+                self._note("Named by their roles", f"{camera.name} as {name}", ("cameras", key))
             self._note_spare_row(camera.name, self._recording.frame_count(camera), ("cameras", key))
         used = {camera.key for camera in roles.values()}
         for camera in self._recording.cameras.values():
@@ -132,8 +135,20 @@ class Mapped:
                     continue
                 replaced.add(usual)
                 self._note_spare_row(usual, self._recording.arrays[usual].shape[0], None)
+            elif self._only_regroups(name, usual):
+                replaced.add(usual)
             self._fields[getattr(self._target, f"{name}_key")] = name
         return replaced
+
+    def _only_regroups(self, name: Field, key: str) -> bool:
+        """Tell whether a recipe's field is just the array under a key, which then needs no copy."""
+        pieces, info = getattr(self._episode._recipe, name), self._recording.arrays.get(key)
+        if not info or len(info.shape) != 2 or info.shape[0] != self._recording.steps:
+            return False
+        every = list(range(info.shape[1]))
+        plain = all(p == Piece(key=key, columns=p.columns, place=p.place) for p in pieces)
+        in_order = [column for piece in pieces for column in piece.columns or every] == every
+        return plain and in_order and self._episode._space is None
 
     def _map_values(self, replaced: set[str]) -> None:
         recording, target, steps = self._recording, self._target, self._recording.steps
@@ -198,7 +213,11 @@ class Mapped:
             aside = f"recorded{self._target.separator}"
             key = f"{aside}{key}" if key == wanted else f"{key.replace('/', '_')}_"
         if key != wanted:
-            self._note("Renamed, as the key is taken", f"{wanted} to {key}", (section, key))
+            self._note(
+                "Kept as recorded under another key, as its own is taken",
+                f"{wanted} as {key}",
+                (section, key),
+            )
         taken.add(key)
         return section, key
 

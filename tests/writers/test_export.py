@@ -50,6 +50,26 @@ def test_a_recipe_gives_the_state_action_steps_and_cameras(tmp_path):
     record = json.loads((tmp_path / "out/robofeed.json").read_text())
     assert record["sources"][0]["recipe"]["min_steps"] == 4
     assert "Left out, as the recipe gives them no role: a." in record["notes"]
+    assert "Named by their roles: b as wrist." in record["notes"]
+
+
+@pytest.mark.parametrize(
+    ("action", "copied"),
+    [
+        ([{"key": "action", "columns": "0:6"}, {"key": "action", "columns": "6:14"}], False),
+        ([{"key": "action", "columns": "6:14"}, {"key": "action", "columns": "0:6"}], True),
+        ([{"key": "action", "columns": "0:13"}], True),
+        ([{"key": "action", "scale": 2}], True),
+    ],
+)
+def test_the_recorded_action_is_kept_unless_the_recipe_s_is_the_same(tmp_path, action, copied):
+    (arrays,) = aloha.write_dataset(tmp_path / "data", [4], cameras=())
+    (file := tmp_path / "recipe.yaml").write_text(json.dumps({"action": action}))
+    assert cli(tmp_path / "data", tmp_path / "out", "--to", "hdf5", "--recipe", file) == 0
+    (episode,) = open_dataset(tmp_path / "out")
+    assert ("recorded/action" in episode.keys) == copied
+    recorded = episode.array("recorded/action" if copied else "action")
+    assert_array_equal(recorded, arrays["action"], strict=True)
 
 
 def test_sources_of_different_formats_merge(tmp_path, capsys):
