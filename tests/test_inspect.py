@@ -117,6 +117,16 @@ def test_the_recipe_to_edit_works_as_printed(tmp_path, run):
     assert "#  - heat" in printed
 
 
+def test_the_recipe_to_edit_passes_over_no_flag_or_count(tmp_path, inspect):
+    arrays = {"joints": np.ones((5, 3)), "grip_mm": np.full(5, 40.0), "cmd/arm": np.ones((5, 3))}
+    flags = {"cmd/grip": np.ones(5, bool), "cmd/mode": np.arange(5)}
+    hdf5_layouts.write_file(tmp_path / "a.h5", arrays | flags)
+    printed = inspect(tmp_path)["starter_recipe"]
+    (opened,) = open_dataset(tmp_path, yaml.safe_load(printed))
+    assert (sorted(opened.state[0]), opened.action[0].tolist()) == ([1, 1, 1, 40], [1, 1, 1, 1])
+    assert "#  - cmd/mode" in printed
+
+
 def test_the_recipe_to_edit_keeps_a_layout_s_shift(tmp_path, inspect):
     joints = hdf5_layouts.write_robotwin(tmp_path)["joint_action/vector"]
     (opened,) = open_dataset(tmp_path, yaml.safe_load(inspect(tmp_path)["starter_recipe"]))

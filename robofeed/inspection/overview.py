@@ -181,6 +181,9 @@ def _example(episode: Episode, faults: list[RobofeedError]) -> Example:
             faults.append(fault)
     try:
         cameras = [_camera_view(episode, camera) for camera in recorded]
+    except DataError as fault:
+        faults.append(fault)
+    try:
         instruction = episode.instruction
     except DataError as fault:
         faults.append(fault)

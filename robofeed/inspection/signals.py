@@ -32,13 +32,14 @@ def is_clock(key: str) -> bool:
     return _CLOCK.search(key) is not None
 
 
-def vector_keys(recording: Recording) -> list[str]:
-    """Give the arrays that hold a few real numbers for each step."""
-    return [key for key, info in recording.arrays.items() if _is_vector(recording, key, info)]
+def vector_keys(recording: Recording, types: tuple[str, ...] = ("float",)) -> list[str]:
+    """Give the arrays that hold a few numbers for each step, whose type's name starts so."""
+    arrays = recording.arrays.items()
+    return [k for k, i in arrays if i.dtype.startswith(types) and _is_vector(recording, k, i)]
 
 
 def _is_vector(recording: Recording, key: str, info: ArrayInfo) -> bool:
     if not info.shape or not has_step_rows(recording, info.shape[0]):
         return False
     narrow = 0 < abs(math.prod(info.shape[1:])) <= _WIDEST
-    return narrow and info.dtype.startswith("float") and not is_clock(key)
+    return narrow and not is_clock(key)

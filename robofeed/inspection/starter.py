@@ -12,14 +12,15 @@ from robofeed.recipes.vectors import FIELDS, Field
 
 _WORDS: dict[Field, re.Pattern[str]] = {
     "action": re.compile("action|actuation|command|cmd|target|ctrl", re.I),
-    "state": re.compile("state|qpos|joint|pos|gripper|proprio", re.I),
+    "state": re.compile("state|qpos|joint|pos|grip|proprio", re.I),
 }
 
 
 def starter_recipe(episode: Episode) -> str:
     """Write YAML that loads as it stands. The keys that it leaves out are there as comments."""
     recording = episode._recording
-    candidates = vector_keys(recording)
+    numbers, real = vector_keys(recording, ("float", "int", "uint", "bool")), vector_keys(recording)
+    candidates = [key for key in numbers if key in real or "grip" in key.lower()]
     lines, taken = [], set()
     if groups := episode._recipe.episodes:
         lines.append(
@@ -37,7 +38,7 @@ def starter_recipe(episode: Episode) -> str:
         for key in keys:
             piece = f"{{key: {_scalar(key)}, shift: {shift}}}" if shift else _scalar(key)
             lines.append(f"  - {piece}{_width(episode, key)}")
-    if others := [key for key in candidates if key not in taken]:
+    if others := [key for key in numbers if key not in taken]:
         lines += ["# Other keys:", *(f"#  - {_scalar(k)}{_width(episode, k)}" for k in others)]
     if recording.cameras:
         lines.append("cameras:  # role: camera")
