@@ -1,6 +1,7 @@
 """Join robofeed's log to Prefect's, so that each fault is told once and with no traceback."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -26,6 +27,7 @@ def send_to_runs() -> None:
         ours.setLevel(logging.INFO)
     for name in _RUN_LOGGERS:
         logging.getLogger(name).addFilter(_is_not_our_traceback)
+        logging.getLogger(name).addFilter(_with_no_quoted_fault)
     logging.getLogger("prefect.task_runs").addFilter(
         lambda record: record.msg != "Finished in state Completed()"  # The task's row says so.
     )
@@ -34,6 +36,13 @@ def send_to_runs() -> None:
 def _is_not_our_traceback(record: logging.LogRecord) -> bool:
     """The run's final state gives our message and its fix, which a traceback would only bury."""
     return not (record.exc_info and isinstance(record.exc_info[1], RobofeedError))
+
+
+def _with_no_quoted_fault(record: logging.LogRecord) -> bool:
+    """Prefect quotes a fault of several lines as one, just after the log has told it readably."""
+    if re.match(r"Finished in state Failed\(.*\\n", str(record.msg)):
+        record.msg, record.args = "Finished in state Failed()", ()
+    return True
 
 
 @contextmanager

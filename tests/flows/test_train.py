@@ -166,6 +166,9 @@ def test_a_failed_job_is_retried_only_on_request_and_ready_data_is_listed_once(l
     state = lab.ended("train")["state"]
     assert state["name"] == "Failed"
     assert "status 3" in state["message"] and "loss is nan" in state["message"]
+    run = lab.ended("train")
+    eventually(lambda: lab.logs(run).count("Finished in state Failed()") == 2, "both last lines")
+    assert any("Its last lines:\nloss is nan" in line for line in lab.logs(run))
 
     lab.profile(feed="store", train={"retries": 1})
     again = lab.run(*train, status=1)
