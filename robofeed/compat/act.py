@@ -34,6 +34,7 @@ from robofeed.episode import Episode
 from robofeed.frames import Array
 from robofeed.recipes.timeline import count_real_actions
 from robofeed.sources import natural_key
+from robofeed.stats.moments import episode_moments, merge
 from robofeed.workers import retry_part
 
 __all__ = [
@@ -178,22 +179,31 @@ def get_norm_stats(
     as it does for `open_dataset`.
     """
     episodes = NumberedEpisodes(dataset_dir, recipe)
-    read: list[tuple[Array, Array]] = []
+    moments: dict[str, list[Array]] = {"action": [], "qpos": []}
+    rows: list[int] = []
+    usual: list[int] = []
+    dtypes = dict.fromkeys(moments, "float32")
     for number in _numbers(num_episodes, dataset_dir, episodes.excluded(exclude)):
         episode = episodes.open(number)
-        read.append(retry_part(partial(_vectors, episode)))
-        widths, usual = ([v.shape[1] for v in vectors] for vectors in (read[-1], read[0]))
-        if widths != usual:
+        qpos, action = retry_part(partial(_vectors, episode))
+        widths = [qpos.shape[1], action.shape[1]]
+        if widths != (usual := usual or widths):
             cause = f"its qpos and action have {widths} dimensions, where others have {usual}"
             raise episode._recording.fault(cause)
-    stats = {}
-    for name, index in (("action", 1), ("qpos", 0)):
-        values = np.concatenate([vectors[index] for vectors in read])
-        dtype = np.float64 if values.dtype == np.float64 else np.float32
-        std = values.std(axis=0, dtype=np.float64, ddof=min(1, len(values) - 1))
-        stats[f"{name}_mean"] = values.mean(axis=0, dtype=np.float64).astype(dtype)
-        stats[f"{name}_std"] = np.maximum(std, _LEAST_STD).astype(dtype)
-    return {**stats, "example_qpos": read[-1][0]}
+        if len(qpos):
+            rows.append(len(qpos))
+            for name, values in (("action", action), ("qpos", qpos)):
+                moments[name].append(episode_moments(values.T.astype("f8"), np.array(rows[-1:])))
+                if values.dtype == np.float64:
+                    dtypes[name] = "float64"
+    if not rows:
+        raise DataError(f"{dataset_dir}: these episodes have no steps.", fix="Choose others.")
+    stats, unbiased = {}, np.sqrt(sum(rows) / max(1, sum(rows) - 1))
+    for name, own in moments.items():
+        merged = merge(np.concatenate(own, axis=2), np.array(rows))
+        stats[f"{name}_mean"] = merged.mean.astype(dtypes[name])
+        stats[f"{name}_std"] = np.maximum(merged.std * unbiased, _LEAST_STD).astype(dtypes[name])
+    return {**stats, "example_qpos": qpos}
 
 
 def load_data(

@@ -134,6 +134,7 @@ def _summarise_series(gathered: Gathered, name: str, job: Job) -> Summary:
         columns = gathered.columns(name, group).in_memory()
         counts = histogram(columns, merged.min, merged.max, HISTOGRAM_BINS)
         summary.enter(at, columns.size, merged, quantiles(columns, list(summary.quantiles)), counts)
+        del columns  # So that the next group has their memory.
     return summary
 
 
