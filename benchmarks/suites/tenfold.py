@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
 import psutil
 
 import robofeed
 from benchmarks import floors
-from benchmarks.harness import Bench, Row, in_fresh_process, warm
+from benchmarks.harness import Bench, Row, in_fresh_process, seconds, warm
 from benchmarks.workloads import JACO_RECIPE, repeated
+from robofeed import frames
 from robofeed.buffer.refill import Refill
 from robofeed.convert import convert
 from robofeed.mixture import find_mixture
@@ -63,9 +65,12 @@ def run(bench: Bench) -> Iterator[Row]:
         for job in chosen:
             (once, low), (tenfold, high) = figures[job, 1], figures[job, 10]
             label, beside = f"{job}, {name} × 10", "at its usual size"
-            yield Row(f"{label}, time", "s", tenfold.clock, beside, once.clock, at_most=10 * _NOISE)
+            unit = "decodings" if job == "load" else "s"
+            yield Row(
+                f"{label}, time", unit, tenfold.clock, beside, once.clock, at_most=10 * _NOISE
+            )
             if once.user > _COUNTABLE_SECONDS:
-                yield Row(f"{label}, user time", "s", tenfold.user, beside, once.user)
+                yield Row(f"{label}, user time", unit, tenfold.user, beside, once.user)
             if (job, 1) in plain:
                 yield Row(f"{label}, its floor's time", "s", plain[job, 10], beside, plain[job, 1])
             yield Row(f"{label}, peak memory", "MB", high, beside, low, at_most=_NOISE)
@@ -110,16 +115,25 @@ def _convert(bench: Bench, source: Path, times: int) -> Spent:
 
 
 def _load(bench: Bench, source: Path, times: int) -> Spent:
+    """Give the time in decodings of a frame, one of which is timed after each draw.
+
+    A shared core's speed changes from one second to the next, by more than is to be measured here.
+    """
     from robofeed.torch import MixtureDataset
 
-    warm(bench.scratch / "out")
+    episode = robofeed.open_dataset(bench.workload(source.name))[0]
+    camera = episode._camera(episode.cameras[0])
+    decode = partial(frames.decode, frames.encode(episode._encoded(camera, 0)), camera)
+    ticks: list[float] = []
 
     def work() -> None:
         dataset = MixtureDataset(_profile(bench, source, feed="store"))
         for index in range(_SAMPLES * times):
             dataset[index]
+            ticks.append(seconds(decode, repeats=1))
 
-    return _timed(work)
+    warm(bench.scratch / "out")
+    return Spent(*((figure - sum(ticks)) / fmean(ticks) for figure in _timed(work)))
 
 
 def _plain_fill(bench: Bench, source: Path, times: int) -> Spent:
