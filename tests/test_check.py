@@ -293,7 +293,7 @@ def test_a_file_that_is_being_written_is_reported_but_not_excluded(tmp_path):
         checked = check(folder)
         writer.communicate(b"\n")
     assert (checked.episodes, outline(checked)) == (3, [("error", "busy", None, None)])
-    assert write_exclude_list([checked], tmp_path / "bad.yaml") == 0
+    assert write_exclude_list([checked], tmp_path / "bad.yaml") == (0, 0)
 
 
 def test_findings_do_not_depend_on_the_workers(tmp_path):
@@ -315,14 +315,14 @@ def test_a_profile_takes_the_exclude_list(tmp_path):
         (spec,) = find_mixture(load_profile(profile))
         return sorted(entry.id for part in spec.everything().parts for entry in part.entries)
 
-    assert write_exclude_list([check(tmp_path / "root")], listed) == 1
+    assert write_exclude_list([check(tmp_path / "root")], listed) == (1, 1)
     assert kept() == ["episode_0.hdf5", "episode_0: #é.hdf5", "episode_2.hdf5"]
     listed.write_text(listed.read_text().replace('# - "', '- "'))  # The duplicate.
     assert kept() == ["episode_0.hdf5", "episode_2.hdf5"]
-    assert write_exclude_list([], listed) == 0
+    assert write_exclude_list([], listed) == (2, 0)
     assert kept() == ["episode_0.hdf5", "episode_2.hdf5"]  # A person's edits outlast a check.
     listed.unlink()
-    assert write_exclude_list([], listed) == 0
+    assert write_exclude_list([], listed) == (0, 0)
     assert len(kept()) == 4
     for refused in (profile, tmp_path / "bad.txt"):
         with pytest.raises(UsageError, match=refused.name):

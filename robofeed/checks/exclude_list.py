@@ -35,10 +35,11 @@ def check_exclude_list_name(file: Path) -> list[str]:
     return [str(pattern) for pattern in listed((content or {}).get("exclude")) or ()]
 
 
-def write_exclude_list(datasets: Sequence[Checked], file: Path) -> int:
-    """List the episodes with errors, and count them. Those with only warnings are comments.
+def write_exclude_list(datasets: Sequence[Checked], file: Path) -> tuple[int, int]:
+    """List the episodes with errors, with those that have only warnings as comments.
 
-    What the file already excludes stays, since a person may have put it there.
+    What the file already excludes stays, since a person may have put it there. Gives how many
+    entries it now has, and how many of them are new.
     """
     earlier = check_exclude_list_name(file)
     bad: dict[str, dict[str, None]] = defaultdict(dict)
@@ -50,7 +51,6 @@ def write_exclude_list(datasets: Sequence[Checked], file: Path) -> int:
                 lasting = finding.severity == "error" and finding.kind != "busy"
                 pattern = glob.escape(f"{checked.name}/{finding.episode}")
                 (bad if lasting else doubtful)[pattern][finding.kind] = None
-    found = len(bad)
     bad |= {p: doubtful.get(p, {"listed earlier": None}) for p in earlier if p not in bad}
     lines = ["exclude:", *(f"  {_item(pattern, kinds)}" for pattern, kinds in bad.items())]
     if others := [f"  # {_item(p, kinds)}" for p, kinds in doubtful.items() if p not in bad]:
@@ -60,7 +60,7 @@ def write_exclude_list(datasets: Sequence[Checked], file: Path) -> int:
             draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
     except OSError as error:
         raise explain_os_error(error, file) from error
-    return found
+    return len(bad), len(bad.keys() - earlier)
 
 
 def _item(pattern: str, kinds: dict[str, None]) -> str:

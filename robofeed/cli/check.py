@@ -48,8 +48,10 @@ def run(options: argparse.Namespace) -> int:
             )
         )
     if exclude_list:  # Before the report, which a pipe may cut short.
-        count = checks.write_exclude_list(datasets, exclude_list)
-        _log.info("Wrote %s, which excludes %s.", exclude_list, counted(count, "episode"))
+        count, new = checks.write_exclude_list(datasets, exclude_list)
+        _log.info(
+            "Wrote %s, which excludes %s, %d new.", exclude_list, counted(count, "episode"), new
+        )
     failed = sum(bool(checked.errors) for checked in datasets)
     if options.json:
         records = [checked.record() for checked in datasets]

@@ -39,6 +39,7 @@ def run(options: argparse.Namespace) -> int:
     from robofeed.tasks.loading import kept_for_good
 
     own = {load_profile(name).name: str(find_profile(name)) for name in options.profile}
+    _log.info("Starting. The first time, Prefect takes about half a minute to make its database.")
     with kept_for_good():
         from robofeed.tasks import server
         from robofeed.tasks.serving import serve

@@ -13,7 +13,9 @@ from robofeed.errors import DataError, marked, suggest
 from robofeed.frames import Array, Camera, Frame
 from robofeed.sources import File, Folder
 
-EXCLUDE_FIX = "Restore or record it again, or leave it out with `exclude` (`--exclude`)."
+EXCLUDE_FIX = (
+    "Restore or record it again, or `exclude` it (in the profile; `--exclude` with a PATH)."
+)
 
 STEP_INSTRUCTIONS = (
     "language_instruction",

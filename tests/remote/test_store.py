@@ -90,7 +90,7 @@ def test_one_writer_at_a_time(bucket, episodes, tmp_path, monkeypatch):
     with open_store(as_path(url), "data", "hdf5", {}, None) as stalled:
         bucket.put("store/.lock", b"taken over")
         with pytest.raises(PassingFault, match="another conversion"):
-            stalled.publish("data", {}, [], lambda rows: [row.id for row in rows])
+            stalled.publish("data", {}, [], lambda _: True)
     assert_holds(url, episodes)
 
 
