@@ -50,17 +50,16 @@ class Robofeed:
         self._places = list(self._listing.places())
 
     def trajectory(self, episode: int) -> Loaded:
-        return self._load(episode, slice(None), slice(None))
+        opened = self._listing.view.episode(*self._places[episode])
+        kept, keys = opened.recorded_steps, (*self._layout.arrays, *self._layout.cameras)
+        return {key: opened.array(key)[kept.start : kept.stop] for key in keys}
 
     def window(self, episode: int, step: int) -> Loaded:
-        return self._load(episode, slice(step, step + WINDOW_STEPS), slice(step, step + 1))
-
-    def _load(self, number: int, rows: slice, frames: slice) -> Loaded:
-        episode = self._listing.view.episode(*self._places[number])
-        kept, steps = episode.recorded_steps, range(len(episode))[frames]
+        opened = self._listing.view.episode(*self._places[episode])
+        rows = opened.recorded_steps[step : step + WINDOW_STEPS]
         return {
-            **{k: episode.array(k)[kept.start : kept.stop][rows] for k in self._layout.arrays},
-            **{k: [episode.frame(k, step) for step in steps] for k in self._layout.cameras},
+            **{key: opened.array(key)[rows.start : rows.stop] for key in self._layout.arrays},
+            **{key: [opened.frame(key, step)] for key in self._layout.cameras},
         }
 
 
