@@ -28,7 +28,7 @@ from robofeed.profile import Profile, load_profile
 
 _CHUNK_SIZE = 480
 _RDT_LAYOUT_A_BYTES = 3 * 2 * 480 * 640 * 3 + 2 * 64 * 128 * 4
-_REPEATS = 2
+_REPEATS = 4
 _IDLE_SECONDS = 10
 
 Pieces = Iterator[list[bytes]]

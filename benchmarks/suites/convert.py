@@ -11,7 +11,7 @@ import h5py
 import imagecodecs
 
 from benchmarks import floors
-from benchmarks.harness import Bench, Row, in_fresh_process, seconds
+from benchmarks.harness import Bench, Row, in_fresh_process, in_turns, seconds
 from robofeed import frames, open_dataset
 from robofeed.convert import Frames, convert
 
@@ -27,10 +27,10 @@ def run(bench: Bench) -> Iterator[Row]:
 
 def _jpeg(bench: Bench, source: Path) -> Iterator[Row]:
     store, size, clear = bench.scratch / "store", _megabytes(source), partial(_clear, bench)
-    floor = size / seconds(partial(floors.copy, source, store), before=clear)
-    for label, n_workers in (("one worker", 1), ("default workers", None)):
-        ours = size / seconds(partial(_convert, source, store, n_workers), before=clear)
-        yield Row(f"A, {label}", "MB/s", ours, _CP, floor, at_least=0.8)
+    works = (partial(_convert, source, store, n_workers) for n_workers in (1, None))
+    floor, *ours = in_turns(partial(floors.copy, source, store), *works, before=clear, repeats=5)
+    for label, spent in zip(("one worker", "default workers"), ours, strict=True):
+        yield Row(f"A, {label}", "MB/s", size / spent, _CP, size / floor, at_least=0.8)
     yield Row("A, size", "MB", _megabytes(store), "the source", size, at_most=1)
     yield Row("A, again, nothing new", "s", seconds(partial(_convert, source, store, None)))
     clear()

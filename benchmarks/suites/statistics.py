@@ -45,7 +45,8 @@ def run(bench: Bench) -> Iterator[Row]:
     on_two = partial(_compute, n_workers=2)
     with worker_pool(2) as pool:
         turns = (*ways[:2], on_two, partial(_read_hdf5_on_two, pool))
-        one, floor, two, floor_on_two = in_turns(*(partial(w, many) for w in turns), before=cold)
+        works_on_many = (partial(work, many) for work in turns)
+        one, floor, two, floor_on_two = in_turns(*works_on_many, before=cold, repeats=5)
     yield Row("M, one core", "s", one, _H5PY, floor, at_most=1.5)
     yield Row("M, one core", "s", one, RDT, seconds(partial(rdt_hdf5_statistics, many), repeats=1))
     yield Row("M, two cores", "runs/min", 60 / two, "one core", 60 / one, at_least=1.7)
