@@ -17,10 +17,10 @@ def indexed_lengths(listing: Listing) -> Iterator[tuple[Part, Entry, int]] | Non
         return None
     index, lengths = Index.shown(listing.path, Manifest.read(listing.path)), array("q")
     for part, entry in listing.places():
-        if (stored := index.get(entry.id)) is None:
+        if (found := index.measure(entry.id)) is None:
             return None
-        shard = stored.home.shard
+        shard, steps = found
         if (shard.data_file, shard.size) != (f"shards/{part.file.name}", part.file.size):
             return None  # It is missing, cut short or newer than the listing.
-        lengths.append(stored.row.steps)
+        lengths.append(steps)
     return ((*place, length) for place, length in zip(listing.places(), lengths, strict=True))

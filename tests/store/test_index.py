@@ -60,7 +60,10 @@ def test_the_newest_copy_of_each_episode_counts(tmp_path, manifest, monkeypatch,
     assert listed == sorted(plain.items(), key=lambda item: int(item[0].partition("e")[2]))
     assert sorted(row.id for _, row in index) == sorted(plain)
     assert {id: (index.get(id).home.shard.name, index.get(id).row.steps) for id in plain} == plain
+    assert {id: (index.measure(id)[0].name, index.measure(id)[1]) for id in plain} == plain
     assert len(index) == len(plain)
+    asked = [("", ("a",)), ("", ()), ("newer", ("a",))]
+    assert [index.is_current("f0/e1", *version) for version in asked] == [True, False, False]
     assert not any(id in index or index.get(id) for id in (*gone, "absent"))
 
 

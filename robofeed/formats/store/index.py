@@ -1,6 +1,7 @@
 """A store's index: a file of episodes for each shard, and all of those as one compact table."""
 
 import json
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
@@ -12,6 +13,7 @@ import xxhash
 
 from robofeed import rows
 from robofeed.errors import DataError
+from robofeed.files import hash_text
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
 from robofeed.formats.store.shard import Blocks, Place
 from robofeed.frames import Array
@@ -47,7 +49,7 @@ class Stored(NamedTuple):
 
 
 class Index:
-    """The newest conversion of each episode in some shards, in under 100 bytes an episode."""
+    """The newest conversion of each episode in some shards, in about 100 bytes an episode."""
 
     def __init__(self, store: Path, shards: Iterable[Shard] = ()) -> None:
         self._store = store
@@ -55,6 +57,8 @@ class Index:
         self._rows = rows.Rows(())
         """The number of its shard, then an episode's `Row`; in the order that they were stored."""
         self._keys = bytearray()
+        self._homes, self._steps, self._versions = array("i"), array("q"), array("Q")
+        """What is asked of every episode, in any order, and so is kept unpacked too."""
         self._hidden: list[int] = []
         for shard in shards:
             self.add(shard)
@@ -63,10 +67,8 @@ class Index:
     def held(cls, store: Path, manifest: Manifest, shards: int | None = None) -> "Index":
         """Index the first `shards` shards, or else all, less what the source's files dropped."""
         index = cls(store, manifest.shards[:shards])
-        dropped = manifest.dropped.items()
-        index.hide(
-            [id for id, name in dropped if (s := index.get(id)) and s.home.shard.name == name]
-        )
+        newest = {id: found[0].name for id in manifest.dropped if (found := index.measure(id))}
+        index.hide(id for id, shard in newest.items() if manifest.dropped[id] == shard)
         return index
 
     @classmethod
@@ -80,6 +82,9 @@ class Index:
         blocks, episodes = read_index(self._store, shard)
         self._rows.extend([len(self._shards), *row] for row in episodes)
         self._keys += keys_of(row.id for row in episodes)
+        self._homes.extend([len(self._shards)] * len(episodes))
+        self._steps.extend(row.steps for row in episodes)
+        self._versions.extend(_version(row.fingerprint, row.splits) for row in episodes)
         self._shards.append(Indexed(shard, blocks, sum(row.steps for row in episodes)))
         vars(self).pop("_lookup", None)
         vars(self).pop("_live", None)
@@ -93,11 +98,22 @@ class Index:
         return int(self._live.sum())
 
     def __contains__(self, id: str) -> bool:
-        return (at := self._lookup.find(id)) is not None and bool(self._live[at])
+        return self._find(id) is not None
+
+    def is_current(self, id: str, fingerprint: str, splits: Sequence[str]) -> bool:
+        """Tell whether an episode was converted from this version of its file, in these splits."""
+        at = self._find(id)
+        return at is not None and self._versions[at] == _version(fingerprint, splits)
+
+    def measure(self, id: str) -> tuple[Shard, int] | None:
+        """Give an episode's shard and its steps."""
+        at = self._find(id)
+        return None if at is None else (self._shards[self._homes[at]].shard, self._steps[at])
 
     def get(self, id: str) -> Stored | None:
-        at = self._lookup.find(id)
-        return self._stored(self._rows[at]) if at is not None and self._live[at] else None
+        """Unpack an episode's row. Out of the stored order, that unpacks a whole block."""
+        at = self._find(id)
+        return None if at is None else self._stored(self._rows[at])
 
     def __iter__(self) -> Iterator[Stored]:
         return map(self._stored, compress(self._rows, self._live))
@@ -105,6 +121,10 @@ class Index:
     def in_source_order(self) -> Iterator[Stored]:
         live = compress(self._rows, self._live)
         return map(self._stored, rows.in_order(live, lambda row: _rank(Row(*row[1:]))))
+
+    def _find(self, id: str) -> int | None:
+        at = self._lookup.find(id)
+        return at if at is not None and self._live[at] else None
 
     def _stored(self, row: rows.Row) -> Stored:
         return Stored(self._shards[row[0]], Row(*row[1:]))
@@ -121,6 +141,10 @@ class Index:
         return live
 
 
+def _version(fingerprint: str, splits: Sequence[str]) -> int:
+    return hash_text("\0".join([fingerprint, *splits]))
+
+
 def _rank(row: Row) -> tuple[list[str | int], ...]:
     part = natural_key(row.part)
     return part, part if row.id == row.part else natural_key(row.id)
@@ -128,11 +152,8 @@ def _rank(row: Row) -> tuple[list[str | int], ...]:
 
 def write_index(file: Path, blocks: Blocks, episodes: Sequence[Row]) -> str:
     """Write a shard's index, and give its checksum."""
-    listed = {
-        "blocks": list(zip(*blocks, strict=True)),
-        "episodes": [r._asdict() for r in episodes],
-    }
-    file.write_bytes(content := json.dumps(listed).encode())
+    pairs, lines = list(zip(*blocks, strict=True)), [row._asdict() for row in episodes]
+    file.write_bytes(content := json.dumps({"blocks": pairs, "episodes": lines}).encode())
     return xxhash.xxh3_128_hexdigest(content)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from robofeed.drafts import drafts_in
 from robofeed.errors import DataError, UsageError
 from robofeed.files import digest, is_draft, locked, sync, user_cache
-from robofeed.formats.base import Entry, Part
+from robofeed.formats.base import Part
 from robofeed.formats.parts import Parts
 from robofeed.formats.store import stored_parts
 from robofeed.formats.store.copying import shard_draft
@@ -40,12 +40,9 @@ def unconverted(store: Path, parts: Sequence[Part]) -> Parts:
 
 
 def _missing(stored: Index, parts: Sequence[Part]) -> Parts:
-    def is_missing(part: Part, entry: Entry) -> bool:
-        if (known := stored.get(entry.id)) is None:
-            return True
-        return (known.row.fingerprint, tuple(known.row.splits)) != (part.fingerprint, entry.splits)
-
-    return Parts.of(parts).where(is_missing)
+    return Parts.of(parts).where(
+        lambda part, entry: not stored.is_current(entry.id, part.fingerprint, entry.splits)
+    )
 
 
 class StoreWriter:
