@@ -110,12 +110,12 @@ def _select(columns: Sequence[Columns], weights: Sequence[float], targets: Array
             own = np.zeros(counts.size, np.int64)
             for keys, group in _candidates(column, groups, known):
                 digits = (keys >> np.uint64(64 - known - bits)).view(np.int64) & ((1 << bits) - 1)
-                own += np.bincount(digits + (group << bits), minlength=counts.size)
+                np.add.at(own, digits + (group << bits), 1)
             counts += own.reshape(counts.shape)
             masses += own.reshape(counts.shape) * weight
-        chosen = set()
+        chosen, occupied_in = set(), [np.flatnonzero(row) for row in counts]
         for index, group in enumerate(group_of):
-            occupied = np.flatnonzero(counts[group])
+            occupied = occupied_in[group]
             at, targets[index] = _reach(masses[group, occupied], targets[index])
             prefixes[index] = int(prefixes[index]) << bits | int(occupied[at])
             chosen.add((group, occupied[at]))
