@@ -32,7 +32,8 @@ for name in options.suites or names:
         os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
         bench = Bench(folder, Path(scratch), options.scale)
         rows = list(import_module(f"benchmarks.suites.{name}").run(bench))
-    print_table(Table(name, columns, [row.cells() for row in rows]))
+    if rows:  # The bucket suite has none without a bucket.
+        print_table(Table(name, columns, [row.cells() for row in rows]))
     missed += [row.cells() for row in rows if row.missed]
 if missed:
     print_table(Table("targets that were missed", columns, missed))
