@@ -12,6 +12,7 @@ import socket
 import sys
 
 from robofeed.files import locked
+from robofeed.tasks.busy_database import Retrying
 from robofeed.tasks.loading import kept_for_good
 from robofeed.workers import when_orphaned
 
@@ -25,7 +26,7 @@ async def _serve(listener: socket.socket, *, private: bool) -> None:
 
         if not sys.stdin.readline():
             return
-        app = create_app(ephemeral=private)
+        app = Retrying(create_app(ephemeral=private))
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
     with locked(home / "robofeed-migration.lock"):  # Two migrations at once break a new database.

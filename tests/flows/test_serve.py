@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import httpx
@@ -126,3 +127,13 @@ def test_prefects_own_deploy_puts_every_deployment_on_a_work_pool(lab):
     pooled = lab.ask("deployments/filter", {"work_pools": {"name": {"any_": ["robofeed"]}}})
     assert len(pooled) == 2 * len(FLOWS)
     assert {found["job_variables"]["working_dir"] for found in pooled} == {str(lab.folder)}
+
+
+def test_runs_that_are_started_at_once_all_start_with_no_retry_by_the_client(served):
+    """The UI does not try again, and SQLite refuses a write that meets another."""
+    flow = served.ask("flows/", {"name": "clicked"})
+    deployment = served.ask("deployments/", {"name": "at once", "flow_id": flow["id"]})
+    start = partial(served.ask, f"deployments/{deployment['id']}/create_flow_run")
+    with ThreadPoolExecutor(4) as clicks:
+        started = list(clicks.map(start, [{"state": {"type": "PENDING"}}] * 24))
+    assert sorted(r["id"] for r in served.flow_runs("clicked")) == sorted(r["id"] for r in started)
