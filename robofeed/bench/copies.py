@@ -36,7 +36,7 @@ class Copy:
 
     @cached_property
     def places(self) -> list[tuple[Part, Entry]]:
-        return [(part, entry) for part in self.listing.parts for entry in part.entries]
+        return list(self.listing.places())
 
     def episode(self, number: int) -> Episode:
         return self.listing.view.episode(*self.places[number])
@@ -100,7 +100,7 @@ def write_copy(contender: Contender, sample: Listing, folder: Path, settings: Se
     episodes = found.episodes
     if contender.format == STORE:  # It has an order of its own; the others keep the sample's.
         numbers = {entry.id: number for number, (_, entry) in enumerate(found.places)}
-        episodes = [numbers[entry.id] for part in sample.parts for entry in part.entries]
+        episodes = [numbers[entry.id] for _, entry in sample.places()]
     return Copy(contender, found.listing, episodes, times, notes)
 
 

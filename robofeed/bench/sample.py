@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
 def take_sample(listing: Listing, settings: Settings) -> Sample:
     """Take a seeded sample of the episodes that the recipe keeps, as a single split."""
-    places = [(part, entry) for part in listing.parts for entry in part.entries]
+    places = list(listing.places())
     by_chance = sorted(enumerate(places), key=lambda at: hash_text(at[1][1].id, settings.seed))
     chosen: dict[int, Part] = {}
     steps = pixel_bytes = 0

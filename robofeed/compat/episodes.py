@@ -52,8 +52,7 @@ class NumberedEpisodes:
 
     def excluded(self, exclude: Exclude) -> set[int]:
         """Give the numbers of the episodes that an `exclude` matches."""
-        parts = excluding(self._dataset._listing, exclude).parts
-        kept = {entry.id for part in parts for entry in part.entries}
+        kept = {entry.id for _, entry in excluding(self._dataset._listing, exclude).places()}
         return {n for n, index in self._indices.items() if self._dataset[index].id not in kept}
 
     def open(self, number: int) -> Episode:

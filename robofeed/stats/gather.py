@@ -132,7 +132,7 @@ class _Wanted:
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
-        keys = (_key(part, entry) for part in listing.parts for entry in part.entries)
+        keys = (_key(part, entry) for part, entry in listing.places())
         self._keys = np.fromiter(keys, np.uint64, listing.episodes)
         self._keys.sort()
         self._left = np.ones(len(self._keys), bool)
@@ -184,8 +184,7 @@ def _part_by_shape(
                 causes |= dict.fromkeys(segment.keys[chosen].tolist(), cause)
     odd = {
         entry.id: DataError(f"{part.read(entry).origin}: {causes[key]}.", fix=EXCLUDE_FIX)
-        for part in listing.parts
-        for entry in part.entries
+        for part, entry in listing.places()
         if (key := _key(part, entry)) in causes
     }
     return alike, odd

@@ -93,7 +93,8 @@ class StoreWriter:
         }
         self.episodes.hide(dropped)
         manifest.dropped |= dropped
-        manifest.excluded = sorted(row.id for _, row in self.episodes if excluded and excluded(row))
+        left_out = (row.id for _, row in self.episodes if excluded(row)) if excluded else ()
+        manifest.excluded = sorted(left_out)
         manifest.source, manifest.recipe = source, recipe
         manifest.published = len(manifest.shards)
         self._save()
