@@ -34,7 +34,7 @@ endif
 	$(LOWEST)/bin/pytest -n 2 --dist worksteal -k 'not import_contracts' $(TESTS)
 
 schemas: $(INSTALLED)
-	$(BIN)/python -m robofeed.schemas
+	$(BIN)/python -m robofeed.profile.schemas
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks import suites
 from benchmarks.harness import Bench
-from robofeed.console import print_table
-from robofeed.text import Table
+from robofeed.support.console import print_table
+from robofeed.support.text import Table
 
 names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from benchmarks.workloads import ALOHA_CAMERAS, JACO_RECIPE
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 ACT = "ACT's way"
 RDT = "RDT's way"

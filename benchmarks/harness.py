@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from benchmarks import workloads
 from robofeed.bench import page_cache
-from robofeed.workers import worker_pool
+from robofeed.support.workers import worker_pool
 
 Result = TypeVar("Result")
 

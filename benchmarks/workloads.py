@@ -11,8 +11,8 @@ import numpy as np
 import simplejpeg
 
 from robofeed.demo.writers import Steps, Take, write_aloha, write_rlds
-from robofeed.frames import Array
-from robofeed.writers import tfds
+from robofeed.formats.rlds import tfds
+from robofeed.images.frames import Array
 
 ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
 JACO_RECIPE = {"state": "observation/joint_pos", "action": "action/world_vector"}

@@ -8,10 +8,10 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 from pathlib import Path
 from typing import Literal
 
-from robofeed.batch import for_each_dataset
 from robofeed.bench.results import Comparison
 from robofeed.bench.run import chosen, start_run
 from robofeed.bench.settings import BATCH_SIZE, REPEATS, Settings
+from robofeed.data.batch import for_each_dataset
 from robofeed.tasks.datasets import find_at, find_datasets, open_profile
 from robofeed.tasks.formats import find_prepared, measure_formats, report_formats
 from robofeed.tasks.policy import pipeline_flow

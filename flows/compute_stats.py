@@ -8,7 +8,7 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 from functools import partial
 from typing import Literal
 
-from robofeed.batch import for_each_dataset
+from robofeed.data.batch import for_each_dataset
 from robofeed.stats.document import Document
 from robofeed.stats.request import Request
 from robofeed.tasks.cluster import using_cluster

@@ -16,12 +16,12 @@ from robofeed.convert import (
     path_jobs,
     profile_jobs,
 )
+from robofeed.support.text import Table
 from robofeed.tasks import artifacts
 from robofeed.tasks.cluster import using_cluster
 from robofeed.tasks.conversion import convert_one
 from robofeed.tasks.datasets import find_at, find_datasets, open_profile
 from robofeed.tasks.policy import pipeline_flow
-from robofeed.text import Table
 
 
 @pipeline_flow("convert-dataset")

@@ -7,12 +7,12 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
 import logging
 
-from robofeed import readiness
 from robofeed.errors import RunFailed
 from robofeed.flows.compute_stats import compute_stats
 from robofeed.flows.convert_dataset import convert_dataset
 from robofeed.tasks.datasets import find_stale_statistics, find_unconverted, open_profile
 from robofeed.tasks.policy import pipeline_flow
+from robofeed.training import readiness
 from robofeed.training.inventory import Inventory
 
 _log = logging.getLogger(__name__)

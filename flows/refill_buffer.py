@@ -8,16 +8,16 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 import logging
 from functools import partial
 
-from robofeed.batch import for_each_dataset
-from robofeed.buffer.refill import Refill
-from robofeed.buffer.status import Status
+from robofeed.data.batch import for_each_dataset
 from robofeed.errors import RunFailed
+from robofeed.feed.buffer.refill import Refill
+from robofeed.feed.buffer.status import Status
+from robofeed.support.text import counted
 from robofeed.tasks.buffer import fill_up, open_buffer, publish_status, refresh, survey_dataset
 from robofeed.tasks.companion import buffer_filled
 from robofeed.tasks.datasets import find_datasets, open_profile
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.stopping import stop_requests
-from robofeed.text import counted
 
 # Rounds double in length up to an hour, so that a week leaves fewer than 200 task runs.
 _FIRST_ROUND_SECONDS = 60

@@ -9,16 +9,16 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from robofeed import readiness
-from robofeed.console import print_table
 from robofeed.flows.compute_stats import compute_stats
 from robofeed.flows.convert_dataset import convert_dataset
 from robofeed.flows.refill_buffer import refill_buffer
+from robofeed.support.console import print_table
 from robofeed.tasks.checks import check_data, check_hardware, conclude
 from robofeed.tasks.companion import refilling
 from robofeed.tasks.datasets import find_stale_statistics, find_unconverted, open_profile
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.training import record_data, run_command
+from robofeed.training import readiness
 from robofeed.training.inventory import Inventory
 from robofeed.training.preflight import passed, preflight_table
 from robofeed.training.process import resolve_command

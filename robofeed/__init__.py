@@ -7,11 +7,11 @@ The public API is `__all__` here, in `robofeed.torch` and `robofeed.hardware`, a
 from typing import TYPE_CHECKING
 
 from robofeed.errors import DataError, PassingFault, RobofeedError, UsageError
-from robofeed.lazy import lazy_names
+from robofeed.support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from robofeed.dataset import Dataset, open_dataset
-    from robofeed.episode import Episode
+    from robofeed.data.dataset import Dataset, open_dataset
+    from robofeed.data.episode import Episode
     from robofeed.profile import load_profile
     from robofeed.stats import compute_stats
     from robofeed.stats.normalizer import Normalizer
@@ -32,11 +32,11 @@ __all__ = [
 
 # Loaded on first use, so that `robofeed --help` does not wait for NumPy and pydantic.
 _HOMES = {
-    "Dataset": "dataset",
-    "Episode": "episode",
+    "Dataset": "data.dataset",
+    "Episode": "data.episode",
     "Normalizer": "stats.normalizer",
     "compute_stats": "stats",
     "load_profile": "profile",
-    "open_dataset": "dataset",
+    "open_dataset": "data.dataset",
 }
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -13,9 +13,9 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from robofeed import console
-from robofeed.listing import Progress
-from robofeed.text import Table
+from robofeed.data.listing import Progress
+from robofeed.support import console
+from robofeed.support.text import Table
 
 _UPDATE_SECONDS = 2.0
 

@@ -4,12 +4,12 @@ import logging
 import threading
 import time
 
-from robofeed.buffer.refill import Refill
-from robofeed.buffer.status import Status, buffer_status
-from robofeed.mixture import DatasetSpec
+from robofeed.data.mixture import DatasetSpec
+from robofeed.feed.buffer.refill import Refill
+from robofeed.feed.buffer.status import Status, buffer_status
+from robofeed.support.text import counted
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
-from robofeed.text import counted
 
 _log = logging.getLogger(__name__)
 

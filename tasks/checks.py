@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from robofeed import readiness
 from robofeed.errors import RobofeedError, RunFailed
 from robofeed.hardware.can import check_can
 from robofeed.hardware.findings import Finding
@@ -14,7 +13,7 @@ from robofeed.profile import Profile
 from robofeed.tasks import artifacts
 from robofeed.tasks.datasets import take_inventory
 from robofeed.tasks.policy import retried_task
-from robofeed.training import room
+from robofeed.training import readiness, room
 from robofeed.training.inventory import Inventory
 from robofeed.training.preflight import passed, preflight_table
 

@@ -11,8 +11,8 @@ from typing import Any
 from robofeed import __version__
 from robofeed.errors import RobofeedError, UsageError, require
 from robofeed.profile import ClusterSettings, Profile
+from robofeed.support.workers import Cluster, on_cluster
 from robofeed.tasks.logs import is_verbose
-from robofeed.workers import Cluster, on_cluster
 
 _HUSH_SECONDS = 5
 _log = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 import logging
 
 from robofeed.convert import Conversion, Job, Options, run_job
+from robofeed.support.text import counted
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
-from robofeed.text import counted
 
 _log = logging.getLogger(__name__)
 

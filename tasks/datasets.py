@@ -2,17 +2,17 @@
 
 import logging
 
-from robofeed.demo.episodes import demo_notice, ensure_episodes
-from robofeed.mixture import (
+from robofeed.data.mixture import (
     DatasetSpec,
     find_at_path,
     find_mixture,
     warn_of_idle_patterns,
 )
+from robofeed.demo.episodes import demo_notice, ensure_episodes
 from robofeed.profile import Profile, load_profile
-from robofeed.readiness import training_data, why_stats_are_stale
 from robofeed.tasks.policy import retried_task
 from robofeed.training.inventory import Inventory
+from robofeed.training.readiness import training_data, why_stats_are_stale
 
 _log = logging.getLogger(__name__)
 

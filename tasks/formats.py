@@ -3,7 +3,7 @@
 from robofeed.bench.results import Comparison
 from robofeed.bench.run import Run, prepared_datasets
 from robofeed.bench.tables import tables
-from robofeed.mixture import DatasetSpec
+from robofeed.data.mixture import DatasetSpec
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
 

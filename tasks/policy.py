@@ -14,9 +14,9 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
 from robofeed.errors import RobofeedError, explain_os_error, is_passing
+from robofeed.support.workers import DATASET_DELAYS
 from robofeed.tasks import logs
 from robofeed.tasks.stopping import watch_for_cancel
-from robofeed.workers import DATASET_DELAYS
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -11,10 +11,10 @@ import signal
 import socket
 import sys
 
-from robofeed.files import locked
+from robofeed.support.files import locked
+from robofeed.support.workers import when_orphaned
 from robofeed.tasks.busy_database import Retrying
 from robofeed.tasks.loading import kept_for_good
-from robofeed.workers import when_orphaned
 
 
 async def _serve(listener: socket.socket, *, private: bool) -> None:

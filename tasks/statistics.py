@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Mapping
 
-from robofeed.mixture import DatasetSpec
+from robofeed.data.mixture import DatasetSpec
 from robofeed.stats.document import Document
 from robofeed.stats.run import StatsRun
 from robofeed.stats.tables import tables
+from robofeed.support.text import counted
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
-from robofeed.text import counted
 
 _log = logging.getLogger(__name__)
 

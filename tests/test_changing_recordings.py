@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 import robofeed
-from robofeed.buffer.refill import Refill
-from robofeed.mixture import find_mixture
-from robofeed.readiness import check_feed
+from robofeed.data.mixture import find_mixture
+from robofeed.feed.buffer.refill import Refill
 from robofeed.torch import BufferDataset
+from robofeed.training.readiness import check_feed
 from tests.support.aloha import settle, truncate, write_dataset, write_episode
 from tests.support.flows import Lab
 

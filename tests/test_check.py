@@ -12,7 +12,7 @@ import pytest
 from robofeed import DataError, UsageError, open_dataset
 from robofeed.checks import check_datasets, describe, write_exclude_list
 from robofeed.checks.findings import from_fault
-from robofeed.mixture import find_mixture
+from robofeed.data.mixture import find_mixture
 from robofeed.profile import load_profile
 from tests.support import aloha, hdf5_layouts
 from tests.support.any_format import KEYS, STEPS, WRITERS, episode

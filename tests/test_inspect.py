@@ -12,10 +12,10 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from robofeed import open_dataset
-from robofeed.buffer.refill import Refill
 from robofeed.cli import main
+from robofeed.data.mixture import find_mixture
+from robofeed.feed.buffer.refill import Refill
 from robofeed.inspection import describe, inspect_datasets
-from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from tests.support import aloha, hdf5_layouts
 from tests.support.any_format import KEYS, STEPS, WRITERS, episode

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robofeed import rows
-from robofeed.formats import find_dataset
+from robofeed.data.listing import list_dataset
 from robofeed.formats.base import Entry, Part
+from robofeed.formats.detect import find_dataset
 from robofeed.formats.parts import Parts
-from robofeed.listing import list_dataset
-from robofeed.sources import File, Folder
+from robofeed.support import rows
+from robofeed.support.sources import File, Folder
 from tests.support.aloha import write_dataset
 
 
@@ -33,7 +33,7 @@ def test_rows_come_back_by_index_and_in_order(count, text):
 
 @pytest.mark.parametrize("count", [0, 127, 128, 400, 601])
 def test_a_folder_gives_each_file_as_the_system_does(tmp_path, monkeypatch, count):
-    monkeypatch.setattr("robofeed.rows._SORTED_AT_ONCE", 200)
+    monkeypatch.setattr("robofeed.support.rows._SORTED_AT_ONCE", 200)
     names = [f"{('take', 'take 日', 'x')[n % 3]}_{n}.bin" for n in range(count)]
     for number, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes(number))

@@ -14,9 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from robofeed import DataError, pickles
-from robofeed.pickles import BadPickle, load_file, loads
-from robofeed.pickles.series import Series
+from robofeed import DataError
+from robofeed.support import pickles
+from robofeed.support.pickles import BadPickle, load_file, loads
+from robofeed.support.pickles.series import Series
 from tests.support.step_lmdb import Storage, Tensor, dumps
 
 PROTOCOLS = st.integers(2, 5)
@@ -123,7 +124,7 @@ def test_the_tensors_that_tests_write_without_torch_are_tensors(torch):
 
 def test_a_tensor_loads_where_torch_cannot_be_imported():
     program = (
-        "import sys; sys.modules['torch'] = None; from robofeed.pickles import loads; "
+        "import sys; sys.modules['torch'] = None; from robofeed.support.pickles import loads; "
         "print(loads(sys.stdin.buffer.read()).tolist())"
     )
     data = dumps(Tensor(np.array([1.0, 2.0])))

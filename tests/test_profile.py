@@ -2,8 +2,8 @@
 
 import pytest
 
+from robofeed.data.mixture import find_mixture
 from robofeed.errors import DataError, UsageError
-from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from tests.support.aloha import write_dataset
 

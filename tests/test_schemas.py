@@ -8,9 +8,9 @@ import pytest
 from jsonschema import Draft7Validator
 
 from robofeed.cli import init
-from robofeed.config import SHIPPED, check_settings, read_yaml
 from robofeed.errors import UsageError
-from robofeed.schemas import MODELS, schema_text
+from robofeed.profile.schemas import MODELS, schema_text
+from robofeed.support.config import SHIPPED, check_settings, read_yaml
 
 PROFILE, RECIPE = MODELS
 

@@ -9,9 +9,9 @@ import time
 import pytest
 
 import robofeed
-from robofeed import sources
 from robofeed.errors import DataError, PassingFault
-from robofeed.workers import map_batches, retry_part
+from robofeed.support import sources
+from robofeed.support.workers import map_batches, retry_part
 from tests.support.aloha import write_dataset
 
 

@@ -14,7 +14,7 @@ import psutil
 import robofeed
 from benchmarks.harness import Bench, Row, seconds
 from robofeed.convert import convert
-from robofeed.remote.paths import Url, as_path
+from robofeed.support.remote.paths import Url, as_path
 
 
 def run(bench: Bench) -> Iterator[Row]:

@@ -19,11 +19,11 @@ from benchmarks import floors
 from benchmarks.baselines import RDT, rdt_fill
 from benchmarks.harness import Bench, Row, in_fresh_process
 from benchmarks.workloads import ALOHA_CAMERAS, JACO_RECIPE
-from robofeed.buffer.activity import Activity
-from robofeed.buffer.consumer import Consumer
-from robofeed.buffer.manifest import Manifest
-from robofeed.buffer.refill import Refill
-from robofeed.mixture import find_mixture
+from robofeed.data.mixture import find_mixture
+from robofeed.feed.buffer.activity import Activity
+from robofeed.feed.buffer.consumer import Consumer
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.buffer.refill import Refill
 from robofeed.profile import Profile, load_profile
 
 _CHUNK_SIZE = 480

@@ -12,8 +12,9 @@ import imagecodecs
 
 from benchmarks import floors
 from benchmarks.harness import Bench, Row, in_fresh_process, in_turns, seconds
-from robofeed import frames, open_dataset
+from robofeed import open_dataset
 from robofeed.convert import Frames, convert
+from robofeed.images import frames
 
 _CP = "cp and sync"
 

@@ -18,11 +18,11 @@ from torch.utils.data import DataLoader
 from benchmarks.baselines import ACT, RDT, Draw, act_draw, rdt_hdf5_draw
 from benchmarks.harness import Bench, Row, seconds, warm
 from benchmarks.workloads import ALOHA_CAMERAS
-from robofeed import frames
 from robofeed.compat.act import EpisodicDataset, get_norm_stats
 from robofeed.convert import convert
+from robofeed.data.mixture import find_mixture
 from robofeed.demo.episodes import ensure_episodes
-from robofeed.mixture import find_mixture
+from robofeed.images import frames
 from robofeed.profile import Profile, load_profile
 from robofeed.torch import MixtureDataset, collate
 

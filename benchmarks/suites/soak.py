@@ -22,14 +22,14 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import Bench, Row
-from robofeed.buffer.activity import DISK_FULL, Activity, participants, total
-from robofeed.buffer.consumer import Consumer
-from robofeed.buffer.manifest import Manifest
-from robofeed.buffer.refill import Refill
+from robofeed.data.mixture import find_mixture
 from robofeed.demo.writers import Take, write_aloha
 from robofeed.errors import UsageError
-from robofeed.frames import Array
-from robofeed.mixture import find_mixture
+from robofeed.feed.buffer.activity import DISK_FULL, Activity, participants, total
+from robofeed.feed.buffer.consumer import Consumer
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.buffer.refill import Refill
+from robofeed.images.frames import Array
 from robofeed.profile import Profile, load_profile
 
 _STEPS, _WIDTH, _CHUNK = 500, 14, 64

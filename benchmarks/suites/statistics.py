@@ -18,8 +18,8 @@ from benchmarks import floors
 from benchmarks.baselines import RDT, rdt_hdf5_statistics, rdt_rlds_statistics
 from benchmarks.harness import Bench, Row, in_fresh_process, in_turns, seconds, warm
 from benchmarks.workloads import JACO_RECIPE, linked
-from robofeed.console import log_to_terminal
-from robofeed.workers import worker_pool
+from robofeed.support.console import log_to_terminal
+from robofeed.support.workers import worker_pool
 
 _BRIDGE = Path(__file__).resolve().parents[3] / "shared" / "data" / "bridge_rlds"
 _H5PY = "floor: h5py reads two arrays"

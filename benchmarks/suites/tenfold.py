@@ -21,10 +21,10 @@ import robofeed
 from benchmarks import floors
 from benchmarks.harness import Bench, Row, in_fresh_process, seconds, warm
 from benchmarks.workloads import JACO_RECIPE, repeated
-from robofeed import frames
-from robofeed.buffer.refill import Refill
 from robofeed.convert import convert
-from robofeed.mixture import find_mixture
+from robofeed.data.mixture import find_mixture
+from robofeed.feed.buffer.refill import Refill
+from robofeed.images import frames
 from robofeed.profile import Profile, load_profile
 
 

@@ -14,12 +14,12 @@ from robofeed.bench.readers import Layout
 from robofeed.bench.settings import Settings
 from robofeed.convert import Frames, convert, export
 from robofeed.convert.export import RECORD
-from robofeed.episode import Episode
-from robofeed.formats import find_dataset
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing, list_dataset
 from robofeed.formats.base import Entry, Part
-from robofeed.listing import Listing, list_dataset
-from robofeed.workers import worker_pool
-from robofeed.writers import STORE, find_target
+from robofeed.formats.detect import find_dataset
+from robofeed.formats.writing import STORE, find_target
+from robofeed.support.workers import worker_pool
 
 _WINDOW_EPISODES = 200
 _WINDOWS = 5000

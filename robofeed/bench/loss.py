@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from robofeed.bench.copies import Copy
-from robofeed.episode import Episode
-from robofeed.listing import Listing
-from robofeed.writers import STORE, find_target
-from robofeed.writers.mapping import Mapped
+from robofeed.convert.mapping import Mapped
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing
+from robofeed.formats.writing import STORE, find_target
 
 _PIXEL_BYTES = 200 << 20
 """Of more than this, evenly spaced steps are compared."""

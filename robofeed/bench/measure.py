@@ -17,10 +17,10 @@ from robofeed.bench.results import Comparison, Row
 from robofeed.bench.sample import take_sample
 from robofeed.bench.settings import Settings
 from robofeed.bench.trial import Order, Trial
+from robofeed.data.listing import Progress
+from robofeed.data.mixture import DatasetSpec
 from robofeed.errors import DataError, RobofeedError, explain_os_error
-from robofeed.listing import Progress
-from robofeed.mixture import DatasetSpec
-from robofeed.text import byte_size, counted
+from robofeed.support.text import byte_size, counted
 
 _REFERENCES = ("rlds", "store", "hdf5", "ffv1")
 """Which prepared folder stands for the original: the first of these that there is."""

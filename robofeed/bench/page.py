@@ -7,8 +7,8 @@ from robofeed import __version__
 from robofeed.bench import tables
 from robofeed.bench.results import Comparison, figure
 from robofeed.errors import DataError
-from robofeed.files import staged
-from robofeed.pages import STYLE, html_list, html_table, html_text
+from robofeed.support.files import staged
+from robofeed.support.pages import STYLE, html_list, html_table, html_text
 
 _START = '<!doctype html>\n<html lang="en" data-robofeed-bench="1">'
 _CHART_STYLE = """

@@ -42,8 +42,8 @@ class Reader(Protocol):
 
 class Robofeed:
     def __init__(self, layout: Layout) -> None:
-        from robofeed.formats import find_dataset
-        from robofeed.listing import list_dataset
+        from robofeed.data.listing import list_dataset
+        from robofeed.formats.detect import find_dataset
 
         self._layout = layout
         self._listing = list_dataset(find_dataset(layout.path, layout.format))
@@ -69,7 +69,7 @@ class H5py:
     def __init__(self, layout: Layout) -> None:
         import h5py
 
-        from robofeed import frames
+        from robofeed.images import frames
 
         self._layout = layout
         self._open = h5py.File

@@ -10,12 +10,12 @@ from robofeed.bench.contenders import CONTENDERS
 from robofeed.bench.measure import compare_formats
 from robofeed.bench.results import Comparison
 from robofeed.bench.settings import Settings
-from robofeed.drafts import drafts_in
+from robofeed.data.listing import Progress
+from robofeed.data.mixture import DatasetSpec
 from robofeed.errors import DataError, UsageError, suggest
-from robofeed.files import locked
-from robofeed.listing import Progress
-from robofeed.mixture import DatasetSpec
 from robofeed.profile import DatasetSettings
+from robofeed.support.drafts import drafts_in
+from robofeed.support.files import locked
 
 PAGE = "format_comparison.html"
 _SCRATCH = ".robofeed-bench"

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from robofeed import frames
 from robofeed.bench.settings import EPISODES, Settings
+from robofeed.data.listing import Listing
 from robofeed.errors import DataError
-from robofeed.files import hash_text
 from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording
 from robofeed.formats.parts import Parts
-from robofeed.frames import Array, Camera, Frame
-from robofeed.listing import Listing
+from robofeed.images import frames
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support.files import hash_text
 
 _PIXEL_BYTES = 1 << 30
 """Unless a number of episodes is asked for, a sample ends once it decodes to this much."""

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from robofeed.bench.results import Comparison, Row, Spread
-from robofeed.console import printable
 from robofeed.errors import DataError, UsageError
-from robofeed.files import staged
+from robofeed.support.console import printable
+from robofeed.support.files import staged
 
 SUMMARY = "format_comparison_results.csv"
 MEASURES = "format_comparison_measures.csv"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from robofeed.bench.readers import WINDOW_STEPS
 from robofeed.bench.results import Comparison, Row, Spread, figure
-from robofeed.console import printable
-from robofeed.text import Table
+from robofeed.support.console import printable
+from robofeed.support.text import Table
 
 _BAR_CELLS = 10
 _MOST_WAITING = 0.15

@@ -12,9 +12,9 @@ import xxhash
 from robofeed.checks import values
 from robofeed.checks.findings import Finding, from_fault
 from robofeed.checks.pixels import check_frames
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
 from robofeed.errors import DataError, FaultKind, UsageError
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.inspection.signals import has_step_rows, is_clock, source_keys, vector_keys
 from robofeed.recipes.vectors import FIELDS
 

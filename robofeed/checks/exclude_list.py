@@ -9,9 +9,9 @@ from pathlib import Path
 import yaml
 
 from robofeed.checks.findings import Checked
-from robofeed.config import listed
 from robofeed.errors import UsageError, explain_os_error
-from robofeed.files import staged
+from robofeed.support.config import listed
+from robofeed.support.files import staged
 
 
 def check_exclude_list_name(file: Path) -> list[str]:

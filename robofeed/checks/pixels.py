@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from robofeed import frames
 from robofeed.checks.findings import Finding, from_fault, numbered
 from robofeed.errors import DataError
 from robofeed.formats.base import Recording
-from robofeed.frames import Array, Camera
+from robofeed.images import frames
+from robofeed.images.frames import Array, Camera
 
 BLACK_LEVEL = 10
 """A frame with no brighter value is black, allowing for a codec's noise."""

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from robofeed.checks.findings import Checked, Finding
 from robofeed.inspection.report import one_line
-from robofeed.remote.paths import as_path, is_inside
-from robofeed.text import counted
+from robofeed.support.remote.paths import as_path, is_inside
+from robofeed.support.text import counted
 
 _MOST_ERRORS, _MOST_WARNINGS = 10, 3
 

@@ -10,13 +10,13 @@ from robofeed.checks.agreement import Seen, compare
 from robofeed.checks.episode import Examined, SharedOutlines, examine
 from robofeed.checks.findings import Checked, from_fault
 from robofeed.checks.store import check_store
+from robofeed.data.listing import Listing, Progress, list_dataset
 from robofeed.errors import DataError, PassingFault, RobofeedError
-from robofeed.formats import Found, find_datasets
 from robofeed.formats.base import Entry, Part
+from robofeed.formats.detect import Found, find_datasets
 from robofeed.inspection.sweep import sweep
-from robofeed.listing import Listing, Progress, list_dataset
 from robofeed.recipes.model import Recipe, load_recipe
-from robofeed.workers import count_workers
+from robofeed.support.workers import count_workers
 
 _SECONDS_AN_EPISODE = 0.004
 _BYTES_A_SECOND = 20e6

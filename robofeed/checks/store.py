@@ -10,7 +10,7 @@ import xxhash
 from robofeed.checks.findings import Finding, from_fault
 from robofeed.errors import explain_os_error
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
-from robofeed.workers import count_workers, map_batches
+from robofeed.support.workers import count_workers, map_batches
 
 _BYTES_A_SECOND = 1e9
 

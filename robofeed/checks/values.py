@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from robofeed.checks.findings import Finding, Severity, numbered
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 GAP_FACTOR = 1.8
 """One dropped step doubles an interval; jitter stays below this."""

@@ -12,8 +12,8 @@ from importlib import import_module
 
 from robofeed import __version__
 from robofeed.cli.parser import Parser
-from robofeed.console import log_to_terminal
 from robofeed.errors import RobofeedError, RunFailed, explain_os_error, suggest
+from robofeed.support.console import log_to_terminal
 
 COMMANDS = {
     "demo": "Run the whole pipeline on generated episodes.",

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from robofeed import console
 from robofeed.bench import settings
 from robofeed.bench.contenders import CONTENDERS
 from robofeed.cli import flags, running
+from robofeed.support import console
 
 if TYPE_CHECKING:
     from robofeed.bench.results import Comparison
@@ -73,10 +73,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _at_once(options: argparse.Namespace, asked: settings.Settings) -> "list[Comparison]":
-    from robofeed.batch import for_each_dataset
     from robofeed.bench.run import chosen, prepared_datasets, start_run
-    from robofeed.mixture import DatasetSpec, find_at_path
-    from robofeed.workers import retry_dataset
+    from robofeed.data.batch import for_each_dataset
+    from robofeed.data.mixture import DatasetSpec, find_at_path
+    from robofeed.support.workers import retry_dataset
 
     if asked.exp_dir is not None:
         found = prepared_datasets(asked.exp_dir)

@@ -5,9 +5,9 @@ import json
 import logging
 from pathlib import Path
 
-from robofeed import console
 from robofeed.cli import flags
-from robofeed.text import counted
+from robofeed.support import console
+from robofeed.support.text import counted
 
 _log = logging.getLogger(__name__)
 

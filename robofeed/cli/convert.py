@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from robofeed import console
 from robofeed.cli import flags, running
-from robofeed.writers import STORE, TARGETS
+from robofeed.formats.writing import STORE, TARGETS
+from robofeed.support import console
 
 if TYPE_CHECKING:
     from robofeed.convert import Conversion, Job, Options
@@ -63,8 +63,8 @@ def run(options: argparse.Namespace) -> int:
 
 def _at_once(options: argparse.Namespace, how: "Options") -> "list[Conversion]":
     from robofeed.convert import for_each_job, path_jobs, run_job
-    from robofeed.mixture import find_at_path
-    from robofeed.workers import retry_dataset
+    from robofeed.data.mixture import find_at_path
+    from robofeed.support.workers import retry_dataset
 
     def convert_one(job: "Job") -> "Conversion":
         with console.progress(job.name, "episodes") as progress:

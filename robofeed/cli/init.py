@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from robofeed.files import staged
+from robofeed.support.files import staged
 
 _PACKAGE = Path(__file__).parent.parent
 _FILES = (

@@ -5,9 +5,9 @@ import json
 import logging
 from pathlib import Path
 
-from robofeed import console
 from robofeed.cli import flags
 from robofeed.errors import UsageError
+from robofeed.support import console
 
 # Spelt out, as importing the buffer would slow every dataset. The second is RDT's.
 _BUFFER_MARKS = ("buffer.json", "chunk_0/dirty_bit")
@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _inspect_buffer(options: argparse.Namespace) -> int:
-    from robofeed.buffer.status import buffer_status
+    from robofeed.feed.buffer.status import buffer_status
 
     if options.preview or options.recipe:
         raise UsageError(

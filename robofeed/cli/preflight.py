@@ -4,9 +4,9 @@ import argparse
 import json
 from collections.abc import Sequence
 
-from robofeed import console
 from robofeed.cli import flags, running
 from robofeed.hardware.findings import Finding
+from robofeed.support import console
 from robofeed.training.preflight import preflight_record, preflight_table
 
 

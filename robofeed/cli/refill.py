@@ -2,9 +2,9 @@
 
 import argparse
 
-from robofeed import console
 from robofeed.cli import flags, running
 from robofeed.errors import UsageError
+from robofeed.support import console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _chosen_profile(profile: str | None, dataset_type: str | None) -> str | None:
     from robofeed.profile import find_profile
-    from robofeed.rdt_profile import is_rdt_config, mixture_file
+    from robofeed.profile.rdt import is_rdt_config, mixture_file
 
     if not profile or dataset_type in (None, profile):
         return profile or dataset_type

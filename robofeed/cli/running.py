@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 def wants_flow(options: argparse.Namespace, path: str | None) -> bool:
     """A command that is given a path answers at once, unless a flow is asked for."""
-    from robofeed.remote.paths import check_no_secret
+    from robofeed.support.remote.paths import check_no_secret
 
     for given in vars(options).values():  # Before any becomes a flow's parameter.
         check_no_secret(given)

@@ -5,8 +5,8 @@ import json
 from functools import partial
 from typing import TYPE_CHECKING
 
-from robofeed import console
 from robofeed.cli import flags, running
+from robofeed.support import console
 
 if TYPE_CHECKING:
     from robofeed.stats.document import Document
@@ -56,10 +56,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _at_once(options: argparse.Namespace) -> "Document":
-    from robofeed.batch import for_each_dataset
-    from robofeed.mixture import DatasetSpec, find_at_path
+    from robofeed.data.batch import for_each_dataset
+    from robofeed.data.mixture import DatasetSpec, find_at_path
     from robofeed.stats.request import Request
-    from robofeed.workers import retry_dataset
+    from robofeed.support.workers import retry_dataset
 
     profile, specs = find_at_path(
         options.path, options.recipe, options.space, options.split, options.format, options.exclude

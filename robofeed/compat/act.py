@@ -29,13 +29,13 @@ from robofeed.compat.helpers import (
     replace_timestamp,
     set_seed,
 )
-from robofeed.dataset import Exclude
-from robofeed.episode import Episode
-from robofeed.frames import Array
+from robofeed.data.dataset import Exclude
+from robofeed.data.episode import Episode
+from robofeed.images.frames import Array
 from robofeed.recipes.timeline import count_real_actions
-from robofeed.sources import natural_key
 from robofeed.stats.moments import episode_moments, merge
-from robofeed.workers import retry_part
+from robofeed.support.sources import natural_key
+from robofeed.support.workers import retry_part
 
 __all__ = [
     "CAN_Tools",

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from robofeed.dataset import Dataset, Exclude, excluding
-from robofeed.episode import Episode
+from robofeed.data.dataset import Dataset, Exclude, excluding
+from robofeed.data.episode import Episode
+from robofeed.data.listing import list_dataset
 from robofeed.errors import DataError
-from robofeed.formats import find_dataset
-from robofeed.listing import list_dataset
+from robofeed.feed.recent import RecentEpisodes
+from robofeed.formats.detect import find_dataset
 from robofeed.recipes.model import load_recipe
-from robofeed.sampling.recent import RecentEpisodes
-from robofeed.workers import retry_part
+from robofeed.support.workers import retry_part
 
 __all__: list[str] = []
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.errors import PassingFault, RobofeedError, UsageError
-from robofeed.files import staged
 from robofeed.hardware import Gpu, activate_can, can_status, idle_gpus, list_gpus
+from robofeed.support.files import staged
 
 _log = logging.getLogger(__name__)
 

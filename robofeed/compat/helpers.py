@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from robofeed import pickles
 from robofeed.errors import require
+from robofeed.support import pickles
 
 __all__ = [
     "compute_dict_mean",

@@ -22,12 +22,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from robofeed.compat.episodes import NumberedEpisodes, RecipeChoice
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
 from robofeed.formats.stacking import stack
 from robofeed.formats.step_lmdb.recording import StepRecording
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.recipes.model import Recipe
-from robofeed.workers import retry_part
+from robofeed.support.workers import retry_part
 
 __all__ = ["CLIP_LMDBDataset", "LMDBDataset"]
 

@@ -12,7 +12,7 @@ from robofeed.convert.jobs import (
 )
 from robofeed.convert.pipeline import Conversion, conversion_table
 from robofeed.convert.store import convert
-from robofeed.recoding import Frames
+from robofeed.images.recoding import Frames
 
 __all__ = [
     "Conversion",

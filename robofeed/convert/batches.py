@@ -6,14 +6,14 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from robofeed.convert import pipeline
+from robofeed.convert.mapping import Mapped
+from robofeed.convert.planning import Survey
+from robofeed.data.listing import View
 from robofeed.formats.base import Entry, Part
-from robofeed.listing import View
-from robofeed.workers import batched
-from robofeed.writers.base import COPY, Plan, Slot, Take, Target
-from robofeed.writers.feeds import Feed
-from robofeed.writers.mapping import Mapped
-from robofeed.writers.planning import Survey
-from robofeed.writers.values import as_utf8
+from robofeed.formats.writing.base import COPY, Plan, Slot, Take, Target
+from robofeed.formats.writing.feeds import Feed
+from robofeed.formats.writing.values import as_utf8
+from robofeed.support.workers import batched
 
 _BATCHES = 16
 _LARGEST_BATCH_BYTES = 512 << 20

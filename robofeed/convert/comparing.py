@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from robofeed import frames
 from robofeed.formats.base import Recording
 from robofeed.formats.store.copying import stored_frame
-from robofeed.frames import Camera, Frame
-from robofeed.recoding import Frames
+from robofeed.images import frames
+from robofeed.images.frames import Camera, Frame
+from robofeed.images.recoding import Frames
 
 
 def find_difference(source: Recording, stored: Recording, settings: Frames | None) -> str | None:

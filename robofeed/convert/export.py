@@ -13,18 +13,18 @@ from typing import Any
 from robofeed.convert import pipeline
 from robofeed.convert.batches import Batch, Item, cut_batches, read_takes
 from robofeed.convert.pipeline import Conversion
+from robofeed.convert.planning import Survey, survey
+from robofeed.convert.reading_back import find_difference
 from robofeed.convert.staging import Staging
+from robofeed.data.listing import Listing, Progress, list_dataset
 from robofeed.errors import DataError, RobofeedError, UsageError, explain_os_error
-from robofeed.files import digest, locked, read_document, sync, write_json
-from robofeed.formats import find_dataset
 from robofeed.formats.base import Entry, Part
-from robofeed.listing import Listing, Progress, list_dataset
-from robofeed.recoding import Frames
-from robofeed.text import counted
-from robofeed.writers import find_target
-from robofeed.writers.base import Plan, Target
-from robofeed.writers.planning import Survey, survey
-from robofeed.writers.reading_back import find_difference
+from robofeed.formats.detect import find_dataset
+from robofeed.formats.writing import find_target
+from robofeed.formats.writing.base import Plan, Target
+from robofeed.images.recoding import Frames
+from robofeed.support.files import digest, locked, read_document, sync, write_json
+from robofeed.support.text import counted
 
 RECORD = "robofeed.json"
 """Says what a written dataset was made from."""
@@ -46,7 +46,7 @@ def export(
 ) -> Conversion:
     """Write the episodes of one or more datasets, through their recipes, as one dataset.
 
-    `to` is a name in `robofeed.writers.TARGETS`. What the format cannot hold is logged before the
+    `to` is a name in `TARGETS`. What the format cannot hold is logged before the
     work starts, and follows `notes` in the result's. The destination must be new or empty, or else
     hold this very conversion, in which case nothing is written.
     """

@@ -4,18 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robofeed.batch import Outcomes, for_each_dataset
 from robofeed.convert.export import export
 from robofeed.convert.pipeline import Conversion, check_outside
 from robofeed.convert.store import check_frames, convert
+from robofeed.data.batch import Outcomes, for_each_dataset
+from robofeed.data.listing import Progress
+from robofeed.data.mixture import DatasetSpec, named
 from robofeed.errors import UsageError
 from robofeed.formats.store.manifest import MANIFEST
-from robofeed.listing import Progress
-from robofeed.mixture import DatasetSpec, named
+from robofeed.formats.writing import STORE, find_target
+from robofeed.images.recoding import Frames
 from robofeed.profile import Profile
-from robofeed.recoding import Frames
-from robofeed.remote.paths import as_path, is_url
-from robofeed.writers import STORE, find_target
+from robofeed.support.remote.paths import as_path, is_url
 
 _NOT_HELD_OUT = (
     "`val_fraction` is not applied: the episodes that it holds out are written with the rest, and "

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from robofeed import frames
+from robofeed.data.listing import Progress
 from robofeed.errors import RobofeedError, SourceChanged, UsageError, combine_faults, detached
 from robofeed.formats.base import Entry, Part, Recording
 from robofeed.formats.parts import Parts
-from robofeed.listing import Progress
-from robofeed.remote.paths import is_inside
-from robofeed.text import Table, byte_size
-from robofeed.workers import batched, count_workers, map_batches, retry_part
+from robofeed.images import frames
+from robofeed.support.remote.paths import is_inside
+from robofeed.support.text import Table, byte_size
+from robofeed.support.workers import batched, count_workers, map_batches, retry_part
 
 Batch = TypeVar("Batch", bound=Sized)
 Result = TypeVar("Result")

@@ -9,12 +9,12 @@ from typing import Any
 
 from robofeed.convert import pipeline
 from robofeed.convert.batches import Batch, read_takes
-from robofeed.drafts import drafts_in
+from robofeed.data.listing import Progress
 from robofeed.errors import RobofeedError
-from robofeed.files import sync
-from robofeed.listing import Progress
-from robofeed.workers import retry_part
-from robofeed.writers.base import REPORT, Finished, Plan, Slot, Target
+from robofeed.formats.writing.base import REPORT, Finished, Plan, Slot, Target
+from robofeed.support.drafts import drafts_in
+from robofeed.support.files import sync
+from robofeed.support.workers import retry_part
 
 
 class Staging:

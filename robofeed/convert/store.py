@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from robofeed import frames
 from robofeed.convert import pipeline
 from robofeed.convert.comparing import find_difference
 from robofeed.convert.pipeline import Conversion, count_episodes, each_episode
+from robofeed.data.listing import Listing, Progress
 from robofeed.errors import RobofeedError, UsageError
 from robofeed.formats.base import Entry, Part, Recording
 from robofeed.formats.store import stored_parts
 from robofeed.formats.store.copying import kept_footage, shard_draft
 from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.writer import StoreWriter, open_store
-from robofeed.listing import Listing, Progress
-from robofeed.lookup import Lookup, keys_of
-from robofeed.recoding import JPEG_QUALITY, Frames
-from robofeed.remote.paths import as_path
-from robofeed.rows import OnDemand
-from robofeed.text import byte_size, counted
+from robofeed.images import frames
+from robofeed.images.recoding import JPEG_QUALITY, Frames
+from robofeed.support.lookup import Lookup, keys_of
+from robofeed.support.remote.paths import as_path
+from robofeed.support.rows import OnDemand
+from robofeed.support.text import byte_size, counted
 
 _CODECS = ("keep", "lossless", "jpeg", "link")
 _Copies = dict[str, tuple[Part, Entry]]

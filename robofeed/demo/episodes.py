@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
-from robofeed.files import locked
 from robofeed.profile import Profile
+from robofeed.support.files import locked
 
 _EPISODES = 120
 _SHARDS = 4

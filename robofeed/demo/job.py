@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.demo import RESULT, describe_result
-from robofeed.files import write_json
+from robofeed.support.files import write_json
 
 
 def start(description: str | None) -> tuple[int, Path]:

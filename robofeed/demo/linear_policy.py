@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.buffer.activity import Activity
-from robofeed.buffer.consumer import Consumer
-from robofeed.buffer.manifest import Manifest
 from robofeed.demo import job
-from robofeed.files import staged
-from robofeed.frames import Array
+from robofeed.feed.buffer.activity import Activity
+from robofeed.feed.buffer.consumer import Consumer
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.indexed import IndexedSamples
+from robofeed.feed.plan import Plan
+from robofeed.feed.planning import held_out_plan, training_plan
+from robofeed.feed.sample import Sample, Shape, deliver
+from robofeed.images.frames import Array
 from robofeed.profile import Profile, load_profile
-from robofeed.readiness import training_data
-from robofeed.sampling.indexed import IndexedSamples
-from robofeed.sampling.plan import Plan
-from robofeed.sampling.planning import held_out_plan, training_plan
-from robofeed.sampling.sample import Sample, Shape, deliver
 from robofeed.stats.document import Document
 from robofeed.stats.normalizer import Normalizer
+from robofeed.support.files import staged
+from robofeed.training.readiness import training_data
 
 _BATCH = 32
 _IMAGE_SIZE = (12, 12)

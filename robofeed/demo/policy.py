@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from robofeed.demo import job
-from robofeed.files import staged
 from robofeed.profile import load_profile
-from robofeed.readiness import training_data
+from robofeed.support.files import staged
 from robofeed.torch import BufferDataset, MixtureDataset, collate
+from robofeed.training.readiness import training_data
 
 Batch = dict[str, Any]
 

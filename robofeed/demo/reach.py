@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from robofeed.demo.writers import Take
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 SIZE = 48
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.frames import Array, frame_size, sniff_codec
-from robofeed.writers import tfds
-from robofeed.writers.values import TEXT, Kind
+from robofeed.formats.rlds import tfds
+from robofeed.formats.writing.values import TEXT, Kind
+from robofeed.images.frames import Array, frame_size, sniff_codec
 
 Steps = Mapping[str, Sequence[bytes] | Array]
 """An RLDS episode: for each key, an array, or a frame or a text for each step."""

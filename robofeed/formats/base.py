@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from robofeed.errors import DataError, marked, suggest
-from robofeed.frames import Array, Camera, Frame
-from robofeed.sources import File, Folder
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support.sources import File, Folder
 
 EXCLUDE_FIX = (
     "Restore or record it again, or `exclude` it (in the profile; `--exclude` with a PATH)."

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, overload
 
 from robofeed.formats.base import Entry, Part
-from robofeed.rows import Row, Rows
-from robofeed.sources import File
+from robofeed.support.rows import Row, Rows
+from robofeed.support.sources import File
 
 _USUAL_FIELDS = 5
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from robofeed.errors import DataError, FaultKind, marked
 from robofeed.formats.base import ArrayInfo, Recording
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 _SMALLEST_FRAME = 8
 

@@ -23,9 +23,9 @@ from robofeed.formats.base import (
 from robofeed.formats.faults import Malformed, undecodable
 from robofeed.formats.rlds.example import BYTES, INTEGERS, Cursor, walking
 from robofeed.formats.rlds.tfrecord import Span, find_records, verify_record
-from robofeed.frames import Array, Camera, Frame, frame_size, sniff_codec
-from robofeed.handles import ByteFile, Handle
-from robofeed.sources import Folder
+from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
+from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.sources import Folder
 
 _CONVENTIONS = Conventions("step-records", state="qpos", action="action")
 _INSTRUCTIONS = ("instruction", "language")

@@ -9,10 +9,10 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.reformatter import VideoReformatter
 
 from robofeed.errors import is_passing
-from robofeed.frames import Array
-from robofeed.remote.paths import is_url
-from robofeed.remote.reading import RemoteFile, Stream
-from robofeed.swscale import ONE_THREAD
+from robofeed.images.frames import Array
+from robofeed.images.swscale import ONE_THREAD
+from robofeed.support.remote.paths import is_url
+from robofeed.support.remote.reading import RemoteFile, Stream
 
 RECENT_FRAMES = 4
 """A decoder keeps this many frames, so that overlapping windows do not make it seek."""

@@ -5,7 +5,7 @@ The public API is `__all__`. Every other name is private and may change in any r
 
 from typing import TYPE_CHECKING
 
-from robofeed.lazy import lazy_names
+from robofeed.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from robofeed.hardware.can import activate_can, can_status

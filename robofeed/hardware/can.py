@@ -6,12 +6,12 @@ Traffic is told from the kernel's frame counters. No CAN socket is opened, so no
 import time
 from typing import Literal
 
-from robofeed.config import check_settings
 from robofeed.errors import PassingFault, RobofeedError
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.links import CanStatus, pick_link, read_links
 from robofeed.hardware.repairs import apply_repair, has_bitrate, plan_repair, spell
 from robofeed.hardware.settings import CanBus
+from robofeed.support.config import check_settings
 
 # Seconds without a frame after which an interface may be taken down.
 QUIET = 1.0

@@ -6,12 +6,12 @@ import threading
 from dataclasses import dataclass
 from typing import Literal
 
-from robofeed.config import check_settings
 from robofeed.errors import RobofeedError, is_passing
 from robofeed.hardware.driver import Reader, open_driver, visible
 from robofeed.hardware.locks import locked_gpus
 from robofeed.hardware.readings import Gpu
 from robofeed.hardware.settings import Gpus
+from robofeed.support.config import check_settings
 
 # The driver renews its utilisation figure between once and six times a second.
 _STEP = 0.2

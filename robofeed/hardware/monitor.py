@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from robofeed.errors import RobofeedError, UsageError
-from robofeed.files import write_json
 from robofeed.hardware.driver import list_gpus, open_driver
 from robofeed.hardware.programs import PATIENCE
 from robofeed.hardware.readings import Gpu
 from robofeed.hardware.series import Series
+from robofeed.support.files import write_json
 
 SCHEMA = "robofeed-gpu-record"
 VERSION = 1

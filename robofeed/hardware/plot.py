@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from robofeed.files import staged
+from robofeed.support.files import staged
 
 
 def plot_record(record: Mapping[str, Any], target: Path) -> None:

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field, field_validator
 
-from robofeed.config import Settings
+from robofeed.support.config import Settings
 
 
 class CanBus(Settings):

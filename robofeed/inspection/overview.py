@@ -7,17 +7,17 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing, Progress, list_dataset
 from robofeed.errors import DataError, PassingFault, RobofeedError
-from robofeed.formats import Found, find_dataset, find_datasets
 from robofeed.formats.base import ArrayInfo, Entry, Part
+from robofeed.formats.detect import Found, find_dataset, find_datasets
 from robofeed.formats.store.manifest import Manifest
-from robofeed.frames import Camera
+from robofeed.images.frames import Camera
 from robofeed.inspection.groups import episode_pattern
 from robofeed.inspection.signals import has_field, source_keys
 from robofeed.inspection.starter import starter_recipe
 from robofeed.inspection.sweep import sweep
-from robofeed.listing import Listing, Progress, list_dataset
 from robofeed.recipes import catalogue
 from robofeed.recipes.model import Recipe, load_recipe
 from robofeed.recipes.vectors import FIELDS, Field

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from robofeed import frames
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
 from robofeed.errors import DataError, UsageError, explain_os_error
-from robofeed.files import staged
-from robofeed.frames import Array
+from robofeed.images import frames
+from robofeed.images.frames import Array
 from robofeed.inspection.overview import Overview
 from robofeed.inspection.report import one_line
 from robofeed.inspection.signals import source_keys, vector_keys
 from robofeed.recipes.vectors import FIELDS
+from robofeed.support.files import staged
 
 if TYPE_CHECKING:
     from matplotlib.figure import SubFigure

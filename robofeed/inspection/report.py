@@ -7,9 +7,9 @@ from textwrap import indent
 
 import yaml
 
-from robofeed.console import printable
 from robofeed.inspection.overview import CameraView, Example, Overview
-from robofeed.text import byte_size, counted
+from robofeed.support.console import printable
+from robofeed.support.text import byte_size, counted
 
 _MOST_FAULTS = 5
 _MOST_NAMES = 12

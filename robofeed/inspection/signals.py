@@ -3,7 +3,7 @@
 import math
 import re
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
 from robofeed.formats.base import ArrayInfo, Recording
 from robofeed.recipes.vectors import Field
 

@@ -6,7 +6,7 @@ import re
 
 import yaml
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
 from robofeed.inspection.signals import has_field, source_keys, vector_keys
 from robofeed.recipes.vectors import FIELDS, Field
 

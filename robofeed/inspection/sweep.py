@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing, Progress, View
 from robofeed.errors import DataError, PassingFault, RobofeedError, detached
 from robofeed.formats.base import Entry, Part
-from robofeed.listing import Listing, Progress, View
-from robofeed.workers import retry_part
+from robofeed.support.workers import retry_part
 
 Result = TypeVar("Result")
 

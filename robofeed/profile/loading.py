@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from robofeed.config import SHIPPED, Settings, check_settings, find_config, load_settings
 from robofeed.errors import UsageError
 from robofeed.profile.model import Profile
-from robofeed.rdt_profile import is_rdt_config, rdt_settings
+from robofeed.profile.rdt import is_rdt_config, rdt_settings
 from robofeed.recipes.model import Patterns
-from robofeed.remote.options import use_options
-from robofeed.remote.paths import Url, as_path, is_url
+from robofeed.support.config import SHIPPED, Settings, check_settings, find_config, load_settings
+from robofeed.support.remote.options import use_options
+from robofeed.support.remote.paths import Url, as_path, is_url
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 

@@ -16,10 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from robofeed.config import ONE_OR_MORE, Settings, Shorthand, text_as
 from robofeed.hardware.settings import CanBus, Gpus
 from robofeed.recipes.model import Patterns, Recipe
-from robofeed.remote.paths import as_path, is_url
+from robofeed.support.config import ONE_OR_MORE, Settings, Shorthand, text_as
+from robofeed.support.remote.paths import as_path, is_url
 
 DEMO_DATA = Path("runs/demo-data")
 """Where the shipped profiles look for episodes, and where those are generated when missing."""

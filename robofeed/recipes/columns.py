@@ -6,7 +6,7 @@ import numpy as np
 
 from robofeed.errors import suggest
 from robofeed.formats.base import EXCLUDE_FIX, Recording
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 RECIPE_FIX = "Correct the recipe, or add the episode to `exclude` in the profile."
 

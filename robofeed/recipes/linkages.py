@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 
 def crank_angle(

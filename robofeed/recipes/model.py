@@ -19,7 +19,10 @@ from pydantic import (
     model_validator,
 )
 
-from robofeed.config import (
+from robofeed.errors import suggest
+from robofeed.images.frames import ChannelOrder, Flip
+from robofeed.recipes import rotations
+from robofeed.support.config import (
     ONE_OR_MORE,
     SHIPPED,
     Settings,
@@ -31,9 +34,6 @@ from robofeed.config import (
     read_yaml,
     text_as,
 )
-from robofeed.errors import suggest
-from robofeed.frames import ChannelOrder, Flip
-from robofeed.recipes import rotations
 
 CATALOGUE = SHIPPED / "recipes"
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from robofeed.errors import UsageError, suggest
 from robofeed.formats.base import Recording
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.recipes.linkages import crank_angle
 from robofeed.recipes.model import PlugIn
 

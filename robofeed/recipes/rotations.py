@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 _SEQUENCES = ["".join(axes) for axes in product("xyz", repeat=3) if axes[0] != axes[1] != axes[2]]
 

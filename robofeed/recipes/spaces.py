@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from robofeed.config import SHIPPED, Settings, find_config, load_settings
 from robofeed.errors import UsageError, suggest
+from robofeed.support.config import SHIPPED, Settings, find_config, load_settings
 
 PAD = "pad"
 """Stands for no shared space: samples are only padded to the widest dataset."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from robofeed.formats.base import Recording, as_text
-from robofeed.frames import Array
-from robofeed.patterns import matcher
+from robofeed.images.frames import Array
 from robofeed.recipes.columns import RECIPE_FIX, array_or_attribute, count_columns, read_columns
 from robofeed.recipes.model import Condition, Piece, Recipe, StillStart
+from robofeed.support.patterns import matcher
 
 
 def drops_episodes(recipe: Recipe) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from robofeed.errors import UsageError, marked
 from robofeed.formats.base import Recording
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.recipes import catalogue, rotations
 from robofeed.recipes.columns import RECIPE_FIX, read_columns
 from robofeed.recipes.model import Piece, Recipe, Rotation

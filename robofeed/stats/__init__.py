@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from robofeed.dataset import Dataset
+from robofeed.data.dataset import Dataset
 from robofeed.stats.cache import Cache
 from robofeed.stats.options import Options
 from robofeed.stats.results import Statistics

@@ -14,8 +14,8 @@ import xxhash
 from pydantic_core import PydanticSerializationError, to_json
 
 from robofeed.errors import PassingFault
-from robofeed.files import is_draft, locked, user_cache
 from robofeed.stats.results import Statistics
+from robofeed.support.files import is_draft, locked, user_cache
 
 USER_CACHE_BYTES = 4 << 30
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.errors import DataError, UsageError, explain_os_error, suggest
-from robofeed.files import read_document, write_json
 from robofeed.stats.drift import Drift
 from robofeed.stats.hazards import Hazard, find_hazards
 from robofeed.stats.results import Statistics
+from robofeed.support.files import read_document, write_json
 
 SCHEMA = "robofeed-stats"
 VERSION = 1

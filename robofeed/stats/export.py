@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robofeed import pickles
 from robofeed.errors import DataError
-from robofeed.files import staged
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.stats.document import LEFT_ALONE
 from robofeed.stats.options import EVERY_ARRAY, Options
 from robofeed.stats.results import Statistics
 from robofeed.stats.summarise import Job
 from robofeed.stats.trainers import Source, Trainer
+from robofeed.support import pickles
+from robofeed.support.files import staged
 
 RDT_WIDTH = 128
 _ALOHA_WIDTH = 14

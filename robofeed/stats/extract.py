@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing
 from robofeed.errors import DataError, UsageError
 from robofeed.formats.base import Recording
-from robofeed.listing import Listing
 from robofeed.recipes.vectors import FIELDS, Field, Vectors
 from robofeed.stats.options import EVERY_ARRAY, Options, absolute_dimensions
-from robofeed.workers import retry_part
+from robofeed.support.workers import retry_part
 
 MAX_ARRAY_WIDTH = 4096
 """An array with more values a step, such as a point cloud, is summarised only when named."""

@@ -10,19 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing, Progress, View
 from robofeed.errors import DataError, combine_faults, detached
-from robofeed.files import hash_text
 from robofeed.formats.base import EXCLUDE_FIX, Entry, Part
-from robofeed.frames import Array
-from robofeed.listing import Listing, Progress, View
+from robofeed.images.frames import Array
 from robofeed.recipes.vectors import Vectors
 from robofeed.stats import quantiles
 from robofeed.stats.extract import Extraction
 from robofeed.stats.moments import MOMENTS, Merged, merge
 from robofeed.stats.quantiles import Columns
 from robofeed.stats.segments import SUFFIX, Segment, read_segment, write_segment
-from robofeed.workers import map_short_batches, retry_part
+from robofeed.support.files import hash_text
+from robofeed.support.workers import map_short_batches, retry_part
 
 _SEGMENT_BYTES = 2 << 20
 _BLOCK_VALUES = 1 << 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.stats.results import Statistics, Summary
 
 _SMALL_SPREAD = 1e-4

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing
 from robofeed.errors import RobofeedError
-from robofeed.files import hash_text
-from robofeed.frames import Array
-from robofeed.listing import Listing
+from robofeed.images.frames import Array
 from robofeed.stats.options import GRID, Options
-from robofeed.workers import count_workers
+from robofeed.support.files import hash_text
+from robofeed.support.workers import count_workers
 
 EPISODES = 100
 FRAMES = 500

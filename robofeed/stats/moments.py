@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 TINY = 1e-8
 """RDT's statistics take a value this small for zero, so such values are counted apart."""

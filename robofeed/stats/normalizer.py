@@ -8,11 +8,11 @@ from typing import Any, Literal, TypeVar, cast, get_args
 import numpy as np
 
 from robofeed.errors import UsageError, suggest
-from robofeed.frames import Array
-from robofeed.remote.paths import as_path
+from robofeed.images.frames import Array
 from robofeed.stats.document import Document
 from robofeed.stats.moments import is_flat
 from robofeed.stats.results import Summary
+from robofeed.support.remote.paths import as_path
 
 Method = Literal["mean_std", "min_max", "quantile"]
 Values = TypeVar("Values")

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robofeed.files import digest
-from robofeed.mixture import sample_shares
+from robofeed.data.mixture import sample_shares
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
 from robofeed.recipes.vectors import FIELDS
@@ -17,6 +16,7 @@ from robofeed.stats.moments import Merged
 from robofeed.stats.quantiles import histogram, weighted_quantiles
 from robofeed.stats.results import HISTOGRAM_BINS, Statistics, Summary
 from robofeed.stats.summarise import Job
+from robofeed.support.files import digest
 
 _NAME = "mixture"
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 IN_MEMORY_VALUES = 4_000_000
 

@@ -7,14 +7,14 @@ import numpy as np
 
 from robofeed import __version__
 from robofeed.errors import DataError
-from robofeed.files import staged
-from robofeed.frames import Array
-from robofeed.pages import STYLE, html_list, html_table, html_text
+from robofeed.images.frames import Array
 from robofeed.stats.document import LEFT_ALONE, Document
 from robofeed.stats.hazards import CAUSES, hazard_kinds
 from robofeed.stats.results import HISTOGRAM_BINS, Statistics, Summary
 from robofeed.stats.tables import describe, drift_table
-from robofeed.text import Table, counted
+from robofeed.support.files import staged
+from robofeed.support.pages import STYLE, html_list, html_table, html_text
+from robofeed.support.text import Table, counted
 
 _MOST_DIMENSIONS = 128
 _MOST_OPEN = 8

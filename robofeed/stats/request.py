@@ -6,16 +6,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from robofeed.data.mixture import DatasetSpec
 from robofeed.errors import DataError, UsageError, suggest
-from robofeed.formats import find_dataset
-from robofeed.mixture import DatasetSpec
+from robofeed.formats.detect import find_dataset
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
-from robofeed.remote.paths import as_path, is_inside
 from robofeed.stats.export import Export
 from robofeed.stats.options import Options
 from robofeed.stats.run import StatsRun
 from robofeed.stats.trainers import TRAINERS
+from robofeed.support.remote.paths import as_path, is_inside
 
 _RDT_SPACE = "rdt128"
 _RDT_HDF5_NAME = "agilex"

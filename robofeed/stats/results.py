@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from robofeed.errors import DataError, UsageError, suggest
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.stats.moments import Merged
 from robofeed.stats.options import check_quantiles
 

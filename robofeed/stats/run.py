@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robofeed.listing import Progress
-from robofeed.mixture import DatasetSpec
+from robofeed.data.listing import Progress
+from robofeed.data.mixture import DatasetSpec
 from robofeed.profile import Profile
 from robofeed.stats import report as html
 from robofeed.stats.cache import Cache
@@ -17,7 +17,7 @@ from robofeed.stats.options import Options
 from robofeed.stats.pooling import pool, shares_of, why_not_pooled
 from robofeed.stats.results import Statistics
 from robofeed.stats.summarise import Job, summarise
-from robofeed.text import counted
+from robofeed.support.text import counted
 
 _MOST_WARNINGS = 10
 _log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from robofeed.errors import PassingFault
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.recipes.vectors import Vectors
 from robofeed.stats.moments import MOMENTS, episode_moments
 

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from robofeed import __version__
-from robofeed.episode import Episode
+from robofeed.data.episode import Episode
+from robofeed.data.listing import Listing, Progress
 from robofeed.errors import DataError
-from robofeed.files import digest
-from robofeed.frames import Array
-from robofeed.listing import Listing, Progress
+from robofeed.images.frames import Array
 from robofeed.stats.cache import Cache
 from robofeed.stats.extract import Extraction, choose_series
 from robofeed.stats.gather import Gathered, gather
@@ -23,6 +22,7 @@ from robofeed.stats.images import summarise_images
 from robofeed.stats.options import GRID, Options
 from robofeed.stats.quantiles import histogram, quantiles
 from robofeed.stats.results import HISTOGRAM_BINS, Statistics, Summary
+from robofeed.support.files import digest
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from robofeed.stats.document import Document
 from robofeed.stats.drift import Drift
 from robofeed.stats.results import Statistics, Summary
-from robofeed.text import Table, counted
+from robofeed.support.text import Table, counted
 
 _MOST_ROWS = 32
 _MOST_DATASETS = 3

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 from robofeed.stats.options import absolute_dimensions
 from robofeed.stats.results import Statistics, Summary
 from robofeed.stats.summarise import Job

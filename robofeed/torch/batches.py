@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from robofeed.sampling.order import derive_seed
-from robofeed.sampling.sample import Sample, Shape, deliver
-from robofeed.torch.scaling import Scaling
+from robofeed.feed.order import derive_seed
+from robofeed.feed.sample import Sample, Shape, deliver
+from robofeed.feed.scaling import Scaling
 
 Item = dict[str, Any]
 Transform = Callable[[Item], Any]

@@ -12,17 +12,17 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from robofeed.buffer.activity import Activity, participants
-from robofeed.buffer.consumer import Consumer
-from robofeed.buffer.manifest import Manifest
-from robofeed.buffer.rdt import RdtLayout
 from robofeed.errors import DataError, UsageError, explain_os_error
+from robofeed.feed.buffer.activity import Activity, participants
+from robofeed.feed.buffer.consumer import Consumer
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.buffer.rdt import RdtLayout
+from robofeed.feed.sample import Sample
+from robofeed.feed.scaling import load_scaling
 from robofeed.profile import Profile, load_profile
 from robofeed.recipes.model import load_recipe
-from robofeed.sampling.sample import Sample
 from robofeed.stats.normalizer import Method
 from robofeed.torch.batches import Finisher, Item, Transform
-from robofeed.torch.scaling import load_scaling
 
 _UNDECODABLE_IN_A_ROW = 100
 _LOOK_SECONDS = 30.0

@@ -9,15 +9,15 @@ from typing import Any
 
 from torch.utils.data import Dataset, Sampler
 
+from robofeed.data.mixture import find_mixture, find_stores
 from robofeed.errors import UsageError
-from robofeed.mixture import find_mixture, find_stores
+from robofeed.feed.indexed import IndexedSamples
+from robofeed.feed.planning import held_out_plan, training_plan
+from robofeed.feed.scaling import load_scaling
+from robofeed.feed.streams import changed_error, check_stream, note_stream
 from robofeed.profile import Profile, load_profile
-from robofeed.sampling.indexed import IndexedSamples
-from robofeed.sampling.planning import held_out_plan, training_plan
-from robofeed.sampling.streams import changed_error, check_stream, note_stream
 from robofeed.stats.normalizer import Method
 from robofeed.torch.batches import Finisher, Transform
-from robofeed.torch.scaling import load_scaling
 
 _CHECKPOINT_VERSION = 1
 _log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from robofeed.data.listing import Listing
+from robofeed.data.mixture import DatasetSpec, find_mixture, find_stores
 from robofeed.errors import DataError, RobofeedError
 from robofeed.formats.store.writer import unconverted
-from robofeed.listing import Listing
-from robofeed.mixture import DatasetSpec, find_mixture, find_stores
 from robofeed.profile import Profile
-from robofeed.remote.paths import is_url
+from robofeed.support.remote.paths import is_url
 
 _Listings = dict[tuple[str, Path], Listing]
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from robofeed.hardware.findings import Finding
-from robofeed.text import Table
+from robofeed.support.text import Table
 
 
 def passed(findings: Sequence[Finding]) -> bool:

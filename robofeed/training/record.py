@@ -11,14 +11,14 @@ from typing import Any
 import yaml
 
 from robofeed import __version__
-from robofeed.dataset import Dataset
-from robofeed.files import staged, write_json
+from robofeed.data.dataset import Dataset
+from robofeed.data.mixture import DatasetSpec
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.monitor import GpuUsage
-from robofeed.mixture import DatasetSpec
 from robofeed.profile import Profile
 from robofeed.stats.document import Document
-from robofeed.text import Table
+from robofeed.support.files import staged, write_json
+from robofeed.support.text import Table
 from robofeed.training.preflight import preflight_record
 
 

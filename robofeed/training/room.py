@@ -5,7 +5,7 @@ from pathlib import Path
 
 from robofeed.hardware.findings import Finding
 from robofeed.profile import Profile
-from robofeed.text import byte_size
+from robofeed.support.text import byte_size
 
 _LEAST_FREE_BYTES = 200 << 20
 _ROOMY_BYTES = 1 << 30

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from robofeed.buffer.activity import participants
+from robofeed.feed.buffer.activity import participants
 from robofeed.hardware.monitor import GpuUsage
 from robofeed.profile import Profile
 

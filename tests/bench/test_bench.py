@@ -14,7 +14,7 @@ import pytest
 
 from robofeed.bench.settings import Settings
 from robofeed.cli import main
-from robofeed.files import locked
+from robofeed.support.files import locked
 from tests.support.aloha import truncate, write_dataset, write_episode
 from tests.support.cards import card
 

@@ -19,7 +19,7 @@ from robofeed.bench.sample import take_sample
 from robofeed.bench.settings import Settings
 from robofeed.bench.trial import Batch, Trial, count_steps, draws
 from robofeed.convert import export
-from robofeed.text import Table
+from robofeed.support.text import Table
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import read_card
 

@@ -8,17 +8,17 @@ from itertools import islice
 
 import numpy as np
 
-from robofeed.buffer.activity import Activity, participants, total
-from robofeed.buffer.consumer import Consumer
-from robofeed.buffer.folder import prepare
-from robofeed.buffer.manifest import Manifest
-from robofeed.buffer.producer import Shift, produce
-from robofeed.buffer.refill import Refill
+from robofeed.data.mixture import find_mixture
 from robofeed.demo.writers import write_rlds
-from robofeed.mixture import find_mixture
+from robofeed.feed.buffer.activity import Activity, participants, total
+from robofeed.feed.buffer.consumer import Consumer
+from robofeed.feed.buffer.folder import prepare
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.buffer.producer import Shift, produce
+from robofeed.feed.buffer.refill import Refill
+from robofeed.feed.plan import make_plan
+from robofeed.feed.survey import survey
 from robofeed.profile import load_profile
-from robofeed.sampling.plan import make_plan
-from robofeed.sampling.survey import survey
 
 SAMPLE = {"action_chunk": 4, "state_history": 2, "image_history": 2, "min_steps": 1}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import simplejpeg
 
-from robofeed import frames
 from robofeed.errors import DataError, UsageError
+from robofeed.images import frames
 from tests.buffer.support import SAMPLE, counts, draw, drawing, fill, make_profile, refilling
 from tests.support import aloha
 from tests.support.cards import read_card

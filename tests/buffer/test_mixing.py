@@ -8,10 +8,10 @@ from itertools import count, islice
 import pytest
 from scipy.stats import chisquare
 
-from robofeed.buffer import consumer
-from robofeed.buffer.activity import Activity
 from robofeed.errors import DataError
-from robofeed.sampling.stream import stream_samples
+from robofeed.feed.buffer import consumer
+from robofeed.feed.buffer.activity import Activity
+from robofeed.feed.stream import stream_samples
 from tests.buffer.support import (
     counts,
     draw,

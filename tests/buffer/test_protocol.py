@@ -10,10 +10,10 @@ from itertools import islice
 import pytest
 
 from benchmarks.suites.soak import Trial, can_mount, soak
-from robofeed.buffer import activity, native
-from robofeed.buffer.activity import Activity, is_alive
-from robofeed.buffer.slots import Slot
 from robofeed.errors import DataError, PassingFault
+from robofeed.feed.buffer import activity, native
+from robofeed.feed.buffer.activity import Activity, is_alive
+from robofeed.feed.buffer.slots import Slot
 from tests.buffer.support import (
     counts,
     draw,
@@ -111,7 +111,7 @@ def test_a_reader_that_is_overtaken_drops_what_it_read(full, monkeypatch):
 
 def test_a_live_claim_is_left_alone_and_a_dead_one_is_taken_over(full):
     script = (
-        "import sys, pathlib; from robofeed.buffer.activity import Activity\n"
+        "import sys, pathlib; from robofeed.feed.buffer.activity import Activity\n"
         "print(Activity(pathlib.Path(sys.argv[1]), 'producer').name, flush=True); input()"
     )
     command = [sys.executable, "-c", script, full.buffer_folder]

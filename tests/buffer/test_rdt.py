@@ -9,13 +9,13 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from robofeed.buffer import rdt
-from robofeed.buffer.activity import Activity
-from robofeed.buffer.rdt_record import _predicts_next_state
 from robofeed.cli import main
 from robofeed.errors import DataError, UsageError
+from robofeed.feed.buffer import rdt
+from robofeed.feed.buffer.activity import Activity
+from robofeed.feed.buffer.rdt_record import _predicts_next_state
 from robofeed.profile import load_profile
-from robofeed.rdt_profile import mixture_file
+from robofeed.profile.rdt import mixture_file
 from robofeed.recipes.model import CATALOGUE, load_recipe
 from tests.buffer.support import counts, draw, files, fill, layout_of, make_profile, refilling
 from tests.support import aloha

@@ -11,14 +11,14 @@ import psutil
 import pytest
 
 from robofeed import open_dataset
-from robofeed.buffer import folder, recordings
-from robofeed.buffer.activity import Activity
-from robofeed.buffer.refill import Refill
-from robofeed.buffer.status import buffer_status
 from robofeed.cli import main
+from robofeed.data.mixture import find_mixture
 from robofeed.errors import DataError, PassingFault, UsageError
-from robofeed.mixture import find_mixture
-from robofeed.readiness import check_feed
+from robofeed.feed.buffer import folder, recordings
+from robofeed.feed.buffer.activity import Activity
+from robofeed.feed.buffer.refill import Refill
+from robofeed.feed.buffer.status import buffer_status
+from robofeed.training.readiness import check_feed
 from tests.buffer.support import (
     SAMPLE,
     counts,
@@ -179,7 +179,7 @@ def test_a_killed_worker_is_replaced_and_the_other_goes_on(profile, tmp_path):
 def test_new_recordings_and_their_faults_show_during_a_round(tmp_path, monkeypatch, warnings):
     monkeypatch.setattr(recordings, "LOOK_SECONDS", 0.05)
     monkeypatch.setattr(recordings, "_REST_A_LOOK", 1)
-    monkeypatch.setattr("robofeed.buffer.refill._READ_SECONDS", 0.05)
+    monkeypatch.setattr("robofeed.feed.buffer.refill._READ_SECONDS", 0.05)
     write_counting(tmp_path / "data" / "a", [8] * 2)
     write_counting(tmp_path / "b", [8] * 3, bad={1})
     profile = make_profile(tmp_path, buffer={"timeout": 100})

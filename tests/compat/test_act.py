@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from robofeed import DataError, UsageError, open_dataset
 from robofeed.compat import act, hardware
-from robofeed.mixture import find_mixture
+from robofeed.data.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.training.record import RunFolder
 from tests.support.aloha import write_dataset, write_episode

@@ -16,12 +16,12 @@ import pytest
 import robofeed
 from robofeed import UsageError
 from robofeed.cli import COMMANDS, main
-from robofeed.config import check_settings, read_yaml
 from robofeed.formats import plugins as format_plugins
 from robofeed.profile import Profile
 from robofeed.recipes import plugins as step_plugins
 from robofeed.recipes.model import Recipe, load_recipe
 from robofeed.recipes.spaces import Space
+from robofeed.support.config import check_settings, read_yaml
 from tests.docs.pages import NAMES, REPOSITORY, Block, Page, parser_of
 from tests.docs.scenes import set_scene
 

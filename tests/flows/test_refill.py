@@ -4,7 +4,7 @@ from itertools import islice
 
 from torch.utils.data import DataLoader
 
-from robofeed.buffer.status import buffer_status
+from robofeed.feed.buffer.status import buffer_status
 from robofeed.torch import BufferDataset
 from tests.support.aloha import write_dataset
 from tests.support.flows import REPOSITORY, eventually, wait_until_gone

@@ -9,7 +9,7 @@ from functools import partial
 import httpx
 import pytest
 
-from robofeed.buffer.status import buffer_status
+from robofeed.feed.buffer.status import buffer_status
 from tests.support.aloha import write_dataset
 from tests.support.flows import PATIENCE, Lab, eventually, free_port, wait_until_gone
 

@@ -18,7 +18,7 @@ from tests.support.flows import eventually, wait_until_gone
 _COUNTING_LISTINGS = """
 import sys
 from robofeed.cli import main
-from robofeed.formats import Found
+from robofeed.formats.detect import Found
 
 def scan(self, *arguments, scan=Found.scan):
     print("listed", self.format.name, file=sys.stderr)

@@ -7,7 +7,7 @@ import simplejpeg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from robofeed import DataError, UsageError, open_dataset
-from robofeed.packing import pack
+from robofeed.support.packing import pack
 from tests.support import aloha
 from tests.support import hdf5_layouts as layouts
 from tests.support.cards import card, read_card

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from robofeed import DataError, open_dataset
-from robofeed.formats import find_dataset
+from robofeed.formats.detect import find_dataset
 from robofeed.formats.lerobot import parquet
 from robofeed.formats.lerobot.video import Video
 from tests.support import lerobot

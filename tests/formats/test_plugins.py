@@ -67,7 +67,7 @@ def test_a_plugins_parts_travel_to_another_process(install, takes):
     site = install("npz = robofeed_npz:NpzFormat")
     program = """
 import sys, loky
-from robofeed.formats import find_dataset
+from robofeed.formats.detect import find_dataset
 part = find_dataset(sys.argv[1]).scan().parts[1]
 with loky.ProcessPoolExecutor(1) as pool:
     print(pool.submit(lambda: part.read(part.entries[0]).array("state").sum()).result())
@@ -120,7 +120,7 @@ def test_detection_imports_no_formats_library(tmp_path):
         (tmp_path / name).touch()
     program = """
 import sys
-from robofeed.formats import find_datasets
+from robofeed.formats.detect import find_datasets
 print(*(found.format.name for found in find_datasets(sys.argv[1])))
 heavy = {"av", "h5py", "pyarrow", "torch", "robofeed.formats.step_lmdb.database"}
 print(*sorted(heavy & set(sys.modules)))

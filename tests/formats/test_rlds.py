@@ -10,8 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from robofeed import DataError, UsageError, open_dataset
-from robofeed.handles import ByteFile
-from robofeed.packing import pack
+from robofeed.support.handles import ByteFile
+from robofeed.support.packing import pack
 from tests.support import aloha
 from tests.support.cards import card, read_card
 from tests.support.tfds_writer import read_with_tfds, write_with_tfds

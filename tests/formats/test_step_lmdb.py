@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from robofeed import DataError, PassingFault, open_dataset
-from robofeed.formats import find_dataset, find_datasets
+from robofeed.formats.detect import find_dataset, find_datasets
 from tests.support import step_lmdb
 from tests.support.aloha import settle
 from tests.support.cards import card, read_card

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from robofeed import DataError, open_dataset
 from robofeed.formats.vla import decoder, matroska, recording
-from robofeed.handles import ByteFile
+from robofeed.support.handles import ByteFile
 from tests.support import vla
 from tests.support.aloha import settle
 from tests.support.cards import read_card

@@ -6,13 +6,13 @@ import textwrap
 
 import pytest
 
-from robofeed.config import check_settings
 from robofeed.errors import PassingFault, RobofeedError, UsageError
 from robofeed.hardware import CanStatus, activate_can, can_status
 from robofeed.hardware.can import check_can
 from robofeed.hardware.links import read_links
 from robofeed.hardware.repairs import apply_repair
 from robofeed.hardware.settings import CanBus
+from robofeed.support.config import check_settings
 
 
 def check(dry_run=False, **settings):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from robofeed import DataError, Episode
-from robofeed.sampling.order import Interleaving, shuffled
+from robofeed.feed.order import Interleaving, shuffled
 from robofeed.torch import MixtureDataset
 from tests.support.aloha import truncate, write_dataset, write_episode
 from tests.support.cards import read_card

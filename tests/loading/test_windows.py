@@ -12,9 +12,10 @@ from PIL import Image
 from torch.utils.data import DataLoader, default_collate
 
 from benchmarks.workloads import footage
-from robofeed import DataError, UsageError, frames, open_dataset
+from robofeed import DataError, UsageError, open_dataset
 from robofeed.cli import main
-from robofeed.swscale import resize_into
+from robofeed.images import frames
+from robofeed.images.swscale import resize_into
 from robofeed.torch import MixtureDataset, collate
 from tests.buffer.support import make_profile, place, plan_of, write_counting
 from tests.support.aloha import padded_jpegs, settle, write_dataset, write_episode

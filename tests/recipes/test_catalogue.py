@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from robofeed import open_dataset
+from robofeed.data.mixture import find_mixture
 from robofeed.errors import DataError, UsageError
-from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.recipes import catalogue
 from robofeed.recipes.model import catalogue_names, load_recipe

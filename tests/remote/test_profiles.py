@@ -9,8 +9,8 @@ import pytest
 
 import robofeed
 from robofeed.cli import main
+from robofeed.data.mixture import find_mixture
 from robofeed.errors import UsageError
-from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.training.record import RunFolder
 from tests.support import aloha, s3

@@ -11,8 +11,8 @@ import pytest
 from robofeed import open_dataset
 from robofeed.cli import main
 from robofeed.errors import DataError, PassingFault, SourceChanged, UsageError
-from robofeed.remote.paths import Url
-from robofeed.remote.reading import RemoteFile
+from robofeed.support.remote.paths import Url
+from robofeed.support.remote.reading import RemoteFile
 from tests.support import aloha, any_format, lerobot, s3
 
 

@@ -9,8 +9,8 @@ from robofeed import open_dataset
 from robofeed.cli import main
 from robofeed.errors import DataError, PassingFault
 from robofeed.formats.store.writer import open_store
-from robofeed.remote import cache, lease
-from robofeed.remote.paths import as_path
+from robofeed.support.remote import cache, lease
+from robofeed.support.remote.paths import as_path
 from tests.support import aloha
 from tests.support.mixtures import compute_profile_stats, convert_profile, number_of, write_profile
 

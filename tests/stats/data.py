@@ -9,8 +9,8 @@ import numpy as np
 import yaml
 
 import robofeed
-from robofeed.batch import for_each_dataset
-from robofeed.mixture import find_mixture
+from robofeed.data.batch import for_each_dataset
+from robofeed.data.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.stats.options import Options
 from robofeed.stats.request import Request

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robofeed.files import digest, digest_each
 from robofeed.formats.store.index import Index, Row, write_index
 from robofeed.formats.store.manifest import Manifest, Shard
 from robofeed.formats.store.shard import Blocks
-from robofeed.lookup import Lookup, keys_of
+from robofeed.support.files import digest, digest_each
+from robofeed.support.lookup import Lookup, keys_of
 
 
 @given(st.lists(st.text(st.characters(), max_size=2)), st.text(max_size=2))
@@ -46,7 +46,7 @@ def manifest(tmp_path):
 
 @pytest.mark.parametrize("view", ["held", "shown"])
 def test_the_newest_copy_of_each_episode_counts(tmp_path, manifest, monkeypatch, view):
-    monkeypatch.setattr("robofeed.rows._SORTED_AT_ONCE", 200)
+    monkeypatch.setattr("robofeed.support.rows._SORTED_AT_ONCE", 200)
     plain = {}
     for name in "0123" if view == "held" else "012":
         episodes = json.loads((tmp_path / f"index/{name}.json").read_text())["episodes"]

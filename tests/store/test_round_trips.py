@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from robofeed import frames, open_dataset
+from robofeed import open_dataset
 from robofeed.convert import Frames
 from robofeed.formats.store import shard
+from robofeed.images import frames
 from tests.store.helpers import cli, store_of, stored_bytes
 from tests.support import aloha, hdf5_layouts, lerobot, vla
 from tests.support.cards import card, read_card

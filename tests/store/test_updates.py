@@ -11,8 +11,8 @@ import pytest
 
 from robofeed import DataError, PassingFault, UsageError, open_dataset
 from robofeed.convert import Frames, Options, pipeline, profile_jobs, run_job
+from robofeed.data.mixture import find_mixture
 from robofeed.formats.store.writer import unconverted
-from robofeed.mixture import find_mixture
 from robofeed.profile import load_profile
 from tests.store.helpers import cli, contents, store_of, stored_bytes
 from tests.support import aloha, hdf5_layouts, lerobot

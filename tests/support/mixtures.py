@@ -4,7 +4,7 @@ import json
 
 from robofeed.cli import main
 from robofeed.convert import convert
-from robofeed.mixture import find_mixture
+from robofeed.data.mixture import find_mixture
 from robofeed.profile import load_profile
 from robofeed.stats.options import Options
 from robofeed.stats.run import StatsRun

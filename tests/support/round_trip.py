@@ -4,8 +4,8 @@ import numpy as np
 
 from robofeed import open_dataset
 from robofeed.convert import convert
-from robofeed.formats import find_dataset
-from robofeed.listing import list_dataset
+from robofeed.data.listing import list_dataset
+from robofeed.formats.detect import find_dataset
 
 
 def assert_survives_the_store(source, store):

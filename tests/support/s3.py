@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import pytest
 
-from robofeed import workers
-from robofeed.remote import options, service
+from robofeed.support import workers
+from robofeed.support.remote import options, service
 
 KEY, SECRET = "made-up-key-id", "made-up-secret-4f9c1e"
 _STATUS = {"SlowDown": 503, "InternalError": 500, "AccessDenied": 403}

@@ -12,13 +12,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from robofeed import DataError, PassingFault, RobofeedError, UsageError, console, open_dataset
+from robofeed import DataError, PassingFault, RobofeedError, UsageError, open_dataset
 from robofeed.convert import Frames, Options, export, pipeline, profile_jobs, run_job
-from robofeed.formats import find_dataset
+from robofeed.data.mixture import find_mixture
+from robofeed.formats.detect import find_dataset
 from robofeed.formats.parts import Parts
-from robofeed.mixture import find_mixture
+from robofeed.formats.rlds import tfds
+from robofeed.formats.writing import TARGETS
 from robofeed.profile import load_profile
-from robofeed.writers import TARGETS, tfds
+from robofeed.support import console
 from tests.store.helpers import cli, contents
 from tests.store.test_interruptions import INTERRUPTED
 from tests.support import aloha, lerobot, step_lmdb

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from robofeed.convert import pipeline
-from robofeed.writers import tensors
+from robofeed.formats.step_lmdb import tensors
 from tests.store.helpers import cli
 from tests.support import aloha
 from tests.support.cards import read_card

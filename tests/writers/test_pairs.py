@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from robofeed import open_dataset
 from robofeed.convert import Frames, convert, export
 from robofeed.formats.base import as_text
-from robofeed.writers import TARGETS
+from robofeed.formats.writing import TARGETS
 from tests.support import aloha, hdf5_layouts, lerobot
 from tests.support.cards import card, read_card
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from robofeed.errors import UsageError
 from robofeed.formats.base import Contents, Entry, Part, ScanOptions, file_part
 from robofeed.formats.parts import Parts
-from robofeed.sources import File, Folder
+from robofeed.support.sources import File, Folder
 
 _SUFFIXES = (".hdf5", ".h5")
 

@@ -11,10 +11,10 @@ import numpy as np
 from robofeed.errors import DataError, PassingFault, explain_os_error
 from robofeed.formats.base import EXCLUDE_FIX, ArrayInfo
 from robofeed.formats.hdf5.remote import check_own, open_object
-from robofeed.frames import Array
-from robofeed.handles import Handle
-from robofeed.remote.paths import is_url
-from robofeed.sources import File, reading
+from robofeed.images.frames import Array
+from robofeed.support.handles import Handle
+from robofeed.support.remote.paths import is_url
+from robofeed.support.sources import File, reading
 
 _MAX_OPEN_DATASETS = 16
 _REFERENCES = ("DIMENSION_LIST", "REFERENCE_LIST")  # They point into the file, and hold no data.

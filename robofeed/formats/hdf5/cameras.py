@@ -9,7 +9,7 @@ import numpy as np
 from robofeed.formats.base import ArrayInfo, name_cameras
 from robofeed.formats.hdf5.access import Group
 from robofeed.formats.hdf5.layouts import Layout
-from robofeed.frames import Array, Camera, Frame, frame_size, sniff_codec
+from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
 
 _LEAST_SIDE = 8
 _LEAST_ENCODED_BYTES = 64

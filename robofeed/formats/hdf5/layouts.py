@@ -13,7 +13,7 @@ import numpy as np
 from robofeed.errors import DataError, marked
 from robofeed.formats.base import EXCLUDE_FIX, STEP_INSTRUCTIONS, Conventions, as_text
 from robofeed.formats.hdf5.access import Group
-from robofeed.frames import ChannelOrder, Flip
+from robofeed.images.frames import ChannelOrder, Flip
 
 
 class Layout(ABC):

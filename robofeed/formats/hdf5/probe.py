@@ -11,7 +11,7 @@ from robofeed.errors import DataError, PassingFault
 from robofeed.formats.base import as_text
 from robofeed.formats.hdf5.access import Group
 from robofeed.formats.hdf5.layouts import LAYOUTS, Layout, Other, identify
-from robofeed.sources import File, natural_key
+from robofeed.support.sources import File, natural_key
 
 Item = TypeVar("Item")
 

@@ -12,7 +12,7 @@ from robofeed.formats.hdf5.cameras import Cameras
 from robofeed.formats.hdf5.layouts import LAYOUTS, Layout, Other, identify
 from robofeed.formats.hdf5.probe import look_inside
 from robofeed.formats.hdf5.sidecar import as_attribute, read_sidecar
-from robofeed.frames import Array, Camera, Frame
+from robofeed.images.frames import Array, Camera, Frame
 
 _MIXED_FIX = "Move it to a folder of its own, or add it to `exclude` in the profile."
 

@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from robofeed.errors import DataError
-from robofeed.remote.reading import RemoteFile, Stream
+from robofeed.support.remote.reading import RemoteFile, Stream
 
 
 class _Stream(Stream):

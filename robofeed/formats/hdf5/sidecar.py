@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from robofeed.config import parse_json
 from robofeed.errors import DataError
-from robofeed.sources import File, reading
+from robofeed.support.config import parse_json
+from robofeed.support.sources import File, reading
 
 _FIX = "Correct the file, or restore it."
 

@@ -1,7 +1,7 @@
 """LeRobot v2.0, v2.1 and v3.0: rows in Parquet, and frames in videos or in the rows."""
 
 from robofeed.formats.base import Contents, ScanOptions
-from robofeed.sources import Folder
+from robofeed.support.sources import Folder
 
 _TELLING = ("episodes.jsonl", "tasks.jsonl", "tasks.parquet")
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 
 def is_image(kind: pa.DataType) -> bool:

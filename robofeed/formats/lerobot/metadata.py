@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from robofeed.errors import DataError
 from robofeed.formats.lerobot.parquet import BadParquet, read_records
-from robofeed.remote.paths import as_path
-from robofeed.sources import File, Folder, reading
+from robofeed.support.remote.paths import as_path
+from robofeed.support.sources import File, Folder, reading
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 

@@ -13,8 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from robofeed.remote.reading import Listed, RemoteFile, Stream
-from robofeed.sources import File
+from robofeed.support.remote.reading import Listed, RemoteFile, Stream
+from robofeed.support.sources import File
 
 CACHE_BYTES = 128 << 20
 """A row group can hold many episodes, or many frames, so a process keeps the latest columns."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from robofeed.sources import File, Folder
+from robofeed.support.sources import File, Folder
 
 _FIELD = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robofeed.frames import Array, Camera, Frame, sniff_codec
+from robofeed.images.frames import Array, Camera, Frame, sniff_codec
 
 _TOP_CODE = 4095
 _DEPTH_MODES = {"F": "float32", "I": "int32", "I;16": "uint16"}

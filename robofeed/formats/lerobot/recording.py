@@ -25,9 +25,9 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.lerobot import columns
 from robofeed.formats.lerobot.parquet import BadParquet, Table
 from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame
-from robofeed.frames import Array, Camera, Frame
-from robofeed.handles import Handle
-from robofeed.sources import File, reading
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support.handles import Handle
+from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
     from robofeed.formats.lerobot.video import Header, Video

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from robofeed.files import digest
 from robofeed.formats.base import Contents, Entry, Part
 from robofeed.formats.lerobot import paths
 from robofeed.formats.lerobot.disagreements import Disagreements, compare_features
@@ -15,7 +14,8 @@ from robofeed.formats.lerobot.paths import Template
 from robofeed.formats.lerobot.pixels import DepthScale
 from robofeed.formats.lerobot.recording import Clip, Described, FileReader, VideoCamera
 from robofeed.formats.lerobot.survey import Run, survey
-from robofeed.sources import File, Folder
+from robofeed.support.files import digest
+from robofeed.support.sources import File, Folder
 
 _SURVEY_THREADS = 4  # They wait on the disk, which counts on a network mount.
 _PLACES = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")

@@ -7,8 +7,8 @@ import numpy as np
 from robofeed.errors import is_passing
 from robofeed.formats.lerobot.columns import to_array
 from robofeed.formats.lerobot.parquet import BadParquet, Table
-from robofeed.frames import Array
-from robofeed.sources import File
+from robofeed.images.frames import Array
+from robofeed.support.sources import File
 
 
 class Run(NamedTuple):

@@ -16,7 +16,7 @@ from robofeed.formats.video import (
     prepare,
     video_source,
 )
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 TOLERANCE_SECONDS = 0.001
 """How far a frame's time may be from its step's: more than rounding, far less than a frame."""

@@ -8,7 +8,7 @@ from robofeed.errors import DataError
 from robofeed.formats.base import Contents, Entry, Part, ScanOptions, file_part
 from robofeed.formats.rlds.features import Feature, flatten
 from robofeed.formats.rlds.recording import ShardReader
-from robofeed.sources import File, Folder, reading
+from robofeed.support.sources import File, Folder, reading
 
 MAX_SHARD_EPISODES = 1_000_000
 

@@ -12,9 +12,9 @@ import numpy as np
 from robofeed.formats.base import Recording
 from robofeed.formats.faults import Malformed
 from robofeed.formats.rlds.tfrecord import Span
-from robofeed.frames import Array
-from robofeed.handles import ByteFile, Handle
-from robofeed.sources import reading
+from robofeed.images.frames import Array
+from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.sources import reading
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 

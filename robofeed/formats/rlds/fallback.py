@@ -15,7 +15,7 @@ from robofeed.formats.faults import Malformed
 from robofeed.formats.rlds.example import BYTES, FLOATS, INTEGERS, Cursor
 from robofeed.formats.rlds.features import Feature
 from robofeed.formats.rlds.tensors import Lists, stack_rows
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 _FIELDS = {BYTES: "bytes_list", FLOATS: "float_list", INTEGERS: "int64_list"}
 

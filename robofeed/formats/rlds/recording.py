@@ -24,9 +24,9 @@ from robofeed.formats.rlds.example import walking
 from robofeed.formats.rlds.fallback import read_with_tfds
 from robofeed.formats.rlds.features import Feature
 from robofeed.formats.rlds.tfrecord import Span, find_records, verify_record
-from robofeed.frames import Array, Camera, Frame, frame_size, sniff_codec
-from robofeed.handles import ByteFile, Handle
-from robofeed.sources import File
+from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
+from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.sources import File
 
 ALWAYS_VERIFIED_BYTES = 1 << 20
 """A record this small is checked against its checksum even when its frames are not wanted."""

@@ -10,7 +10,7 @@ from robofeed.formats.faults import Malformed
 from robofeed.formats.rlds.example import BYTES, FLOATS, INTEGERS, Cursor
 from robofeed.formats.rlds.features import Feature
 from robofeed.formats.rlds.tfrecord import Span
-from robofeed.frames import Array
+from robofeed.images.frames import Array
 
 MAX_INFLATED_BYTES = 256 << 20
 """The most that one step's value of a zlib tensor may decompress to."""

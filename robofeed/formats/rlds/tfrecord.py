@@ -6,7 +6,7 @@ from typing import NamedTuple
 import google_crc32c
 
 from robofeed.formats.faults import Malformed
-from robofeed.handles import ByteFile
+from robofeed.support.handles import ByteFile
 
 MAX_RECORD_BYTES = 2**31 - 1
 """Protobuf's own limit on a message."""

@@ -1,7 +1,7 @@
 """Step-keyed LMDB: one database of pickles, under keys such as `rgb_17` and `inst_2`."""
 
 from robofeed.formats.base import Contents, ScanOptions
-from robofeed.sources import File, Folder
+from robofeed.support.sources import File, Folder
 
 DATA_FILE = "data.mdb"
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from robofeed import pickles
 from robofeed.errors import DataError
 from robofeed.formats.faults import Malformed
 from robofeed.formats.step_lmdb.tree import Tree
-from robofeed.handles import CachedByteFile, Handle
-from robofeed.remote.reading import Listed
-from robofeed.sources import File, reading
+from robofeed.support import pickles
+from robofeed.support.handles import CachedByteFile, Handle
+from robofeed.support.remote.reading import Listed
+from robofeed.support.sources import File, reading
 
 RESTORE_FIX = "Restore the database from a copy, or write it again."
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from robofeed.errors import DataError
 from robofeed.formats.faults import Malformed
 from robofeed.formats.step_lmdb.database import Database, opened
-from robofeed.handles import Handle
-from robofeed.sources import File
+from robofeed.support.handles import Handle
+from robofeed.support.sources import File
 
 _BOOKKEEPING = ("cur_episode", "episode_start", "episode_end")
 

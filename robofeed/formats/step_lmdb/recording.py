@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from robofeed import pickles
 from robofeed.errors import DataError, marked
 from robofeed.formats.base import (
     ArrayInfo,
@@ -22,10 +21,11 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.stacking import describe, is_depth, is_frame, stack
 from robofeed.formats.step_lmdb.database import Database, opened
 from robofeed.formats.step_lmdb.index import Names, find_episodes, find_names
-from robofeed.frames import Array, Camera, Frame, frame_size, sniff_codec
-from robofeed.handles import Handle
-from robofeed.pickles.series import Series
-from robofeed.sources import File
+from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
+from robofeed.support import pickles
+from robofeed.support.handles import Handle
+from robofeed.support.pickles.series import Series
+from robofeed.support.sources import File
 
 _BOUNDED = Conventions("step-lmdb", state="robot_obs", action="cont_action")
 _CALVIN = Conventions("gr1-calvin", state="robot_obs", action="rel_action")

@@ -12,7 +12,7 @@ from robofeed.formats.store.index import Index, Stored
 from robofeed.formats.store.links import Link, find_links
 from robofeed.formats.store.manifest import MANIFEST, SCHEMA, Manifest
 from robofeed.formats.store.recording import ShardReader
-from robofeed.sources import File, Folder
+from robofeed.support.sources import File, Folder
 
 
 class StoreFormat:

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robofeed import frames
 from robofeed.errors import PassingFault, explain_os_error
-from robofeed.files import sync
 from robofeed.formats.base import Recording
 from robofeed.formats.faults import undecodable
 from robofeed.formats.store.index import Row, write_index
 from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.shard import Place, ShardWriter
-from robofeed.frames import Camera, Frame
-from robofeed.packing import pack
-from robofeed.recoding import Frames
+from robofeed.images import frames
+from robofeed.images.frames import Camera, Frame
+from robofeed.images.recoding import Frames
+from robofeed.support.files import sync
+from robofeed.support.packing import pack
 
 if TYPE_CHECKING:
     from robofeed.formats.store.video import Footage

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from robofeed import rows
 from robofeed.errors import DataError
-from robofeed.files import hash_text
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
 from robofeed.formats.store.shard import Blocks, Place
-from robofeed.frames import Array
-from robofeed.lookup import Lookup, keys_of
-from robofeed.sources import natural_key
+from robofeed.images.frames import Array
+from robofeed.support import rows
+from robofeed.support.files import hash_text
+from robofeed.support.lookup import Lookup, keys_of
+from robofeed.support.sources import natural_key
 
 
 class Row(NamedTuple):

@@ -33,7 +33,7 @@ def find_links(
     store: Path, manifest: Manifest, episodes: Index
 ) -> tuple[dict[str, Link], DataError | None]:
     """Find the episodes that are unchanged in the source, and give the fault if one is not."""
-    from robofeed.formats import find_dataset  # That package imports this one.
+    from robofeed.formats.detect import find_dataset  # That package imports this one.
 
     nested = any("/" in stored.row.part for stored in episodes)
     try:

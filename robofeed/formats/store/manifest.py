@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from robofeed.errors import DataError, marked
-from robofeed.files import digest, read_document, write_json
+from robofeed.support.files import digest, read_document, write_json
 
 MANIFEST = "manifest.json"
 SCHEMA = "robofeed-store"

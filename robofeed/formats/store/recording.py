@@ -15,9 +15,9 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
 from robofeed.formats.store.shard import Blocks, read_item
-from robofeed.frames import Array, Camera, Frame
-from robofeed.handles import CachedByteFile, Handle
-from robofeed.packing import dtype_name, unpack
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support.handles import CachedByteFile, Handle
+from robofeed.support.packing import dtype_name, unpack
 
 if TYPE_CHECKING:
     from robofeed.formats.store.video import Footage

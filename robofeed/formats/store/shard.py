@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import xxhash
 
-from robofeed.files import sync
-from robofeed.handles import ByteFile
+from robofeed.support.files import sync
+from robofeed.support.handles import ByteFile
 
 BLOCK_BYTES = 4 << 20
 CHECKSUM_BYTES = 8

@@ -18,9 +18,9 @@ from robofeed.formats.vla.decoder import Decoder
 from robofeed.formats.vla.features import Feature, read_feature
 from robofeed.formats.vla.matroska import Packet, Track
 from robofeed.formats.vla.recording import VlaRecording
-from robofeed.frames import Array, Camera
-from robofeed.handles import ByteFile, Handle
-from robofeed.sources import File, reading
+from robofeed.images.frames import Array, Camera
+from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.sources import File, reading
 
 Read = Callable[[int, int], bytes]
 """Gives the bytes at an offset and of a size."""

@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from robofeed.drafts import drafts_in
 from robofeed.errors import DataError, UsageError
-from robofeed.files import digest, is_draft, locked, sync, user_cache
 from robofeed.formats.base import Part
 from robofeed.formats.parts import Parts
 from robofeed.formats.store import stored_parts
@@ -22,10 +20,12 @@ from robofeed.formats.store.manifest import (
     Shard,
     write_receipt,
 )
-from robofeed.lookup import Lookup, keys_of
-from robofeed.recoding import Frames
-from robofeed.remote.lease import leased
-from robofeed.remote.paths import Url, is_url
+from robofeed.images.recoding import Frames
+from robofeed.support.drafts import drafts_in
+from robofeed.support.files import digest, is_draft, locked, sync, user_cache
+from robofeed.support.lookup import Lookup, keys_of
+from robofeed.support.remote.lease import leased
+from robofeed.support.remote.paths import Url, is_url
 
 _LOCK = ".lock"
 _PRUNING_ROUNDS = 64

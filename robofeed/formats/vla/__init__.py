@@ -1,7 +1,7 @@
 """Robo-DM's `.vla`: a Matroska file for each trajectory, with a track for each feature."""
 
 from robofeed.formats.base import Contents, Entry, Part, Recording, ScanOptions, file_part
-from robofeed.sources import Folder
+from robofeed.support.sources import Folder
 
 
 class VlaFormat:

@@ -14,8 +14,8 @@ from av.video.codeccontext import VideoCodecContext
 
 from robofeed.formats.video import RECENT_FRAMES, BadVideo, Converter, decoding, prepare
 from robofeed.formats.vla.features import Feature
-from robofeed.frames import Array
-from robofeed.handles import ByteFile
+from robofeed.images.frames import Array
+from robofeed.support.handles import ByteFile
 
 _DECODERS = {"av1": "libdav1d", "ffv1": "ffv1", "h264": "h264", "hevc": "hevc"}
 _REORDERING = ("h264", "hevc")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from robofeed import pickles
 from robofeed.formats.faults import Malformed
 from robofeed.formats.vla.matroska import Track
+from robofeed.support import pickles
 
 PICKLED = "raw"
 

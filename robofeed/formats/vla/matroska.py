@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from robofeed.formats.faults import Malformed
-from robofeed.handles import ByteFile
+from robofeed.support.handles import ByteFile
 
 _EBML, _SEGMENT, _CRC, _VOID = 0x1A45DFA3, 0x18538067, 0xBF, 0xEC
 _INFO, _TRACKS, _TAGS, _CLUSTER = 0x1549A966, 0x1654AE6B, 0x1254C367, 0x1F43B675

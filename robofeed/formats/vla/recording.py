@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robofeed import pickles
 from robofeed.errors import marked
 from robofeed.formats.base import (
     STEP_INSTRUCTIONS,
@@ -32,10 +31,11 @@ from robofeed.formats.vla.features import (
     is_batch,
     read_feature,
 )
-from robofeed.frames import Array, Camera, Frame
-from robofeed.handles import ByteFile, Handle
-from robofeed.pickles.series import Series
-from robofeed.sources import File, reading
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support import pickles
+from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.pickles.series import Series
+from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
     from robofeed.formats.vla.decoder import Decoder

@@ -1,0 +1,1 @@
+"""Which episodes (`Dataset`) and which steps (`Episode`)."""

@@ -1,0 +1,78 @@
+"""A refill's worker processes. Each has a pool of its own, so that one's death spares the rest."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, suppress
+
+from robofeed.errors import RobofeedError
+from robofeed.feed.buffer.producer import Shift, produce
+from robofeed.support.workers import worker_pool
+
+_GRACE_SECONDS = 2.0
+
+Outcome = Future[list[RobofeedError]]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._held = ExitStack()
+        self._pool: Executor | None = None
+
+    def start(self, shift: Shift) -> Outcome:
+        if self._pool:
+            with suppress(BrokenExecutor):  # It was killed, so a new one takes its place.
+                return self._pool.submit(produce, shift)
+            self.end()
+        self._pool = self._held.enter_context(worker_pool(1))
+        return self._pool.submit(produce, shift)
+
+    def end(self) -> None:
+        """End it by force, which the protocol allows at any moment."""
+        self._pool = None
+        self._held.close()
+
+
+class Crew:
+    """Processes that outlast their shifts, as starting one costs more than an idle hour."""
+
+    def __init__(self, report: Callable[[list[RobofeedError]], None]) -> None:
+        self._report = report
+        self._workers: list[_Worker] = []
+        self._running: dict[Outcome, tuple[_Worker, Shift]] = {}
+
+    @property
+    def is_working(self) -> bool:
+        return bool(self._running)
+
+    def start(self, shift: Shift, count: int) -> None:
+        self._workers += [_Worker() for _ in range(count - len(self._workers))]
+        for worker in self._workers[:count]:
+            self._running[worker.start(shift)] = worker, shift
+
+    def watch(self, seconds: float) -> int:
+        """Wait a while, and replace and count the workers that were killed. Raises their faults."""
+        killed = 0
+        for outcome in wait(self._running, seconds, FIRST_COMPLETED).done:
+            worker, shift = self._running.pop(outcome)
+            if isinstance(outcome.exception(), BrokenExecutor):
+                killed += 1
+                self._running[worker.start(shift)] = worker, shift
+            else:
+                self._report(outcome.result())
+        return killed
+
+    def wind_down(self) -> None:
+        """Wait for the workers, whose shift is over, and end those that do not come back."""
+        ends = time.monotonic() + _GRACE_SECONDS
+        while self._running:
+            outcome, (worker, _) = self._running.popitem()
+            if not wait([outcome], max(0.0, ends - time.monotonic())).done:
+                worker.end()
+            elif outcome.exception() is None:  # A fault that lasts is met again on the next shift.
+                self._report(outcome.result())
+
+    def close(self) -> None:
+        self._running.clear()
+        while self._workers:
+            self._workers.pop().end()

@@ -1,0 +1,50 @@
+"""Numbers that all of a buffer's processes share, each in a small locked file."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from robofeed.support.files import locked
+
+POSITION = "position"
+"""The next position in the stream of episodes, where a restarted producer goes on."""
+SERIAL = "serial"
+"""What the layout makes new `draw` numbers from."""
+UNCLAIMED = "unclaimed"
+"""The clean slots at the last count, less the draws that were granted since."""
+FILES = (POSITION, SERIAL, UNCLAIMED)
+
+_BYTES = 8
+
+
+@dataclass
+class Number:
+    value: int
+
+
+def create_numbers(buffer: Path) -> None:
+    """Write each now, so that changing it later needs no room on the disk."""
+    for name in FILES:
+        (buffer / name).write_bytes(bytes(_BYTES))
+
+
+@contextmanager
+def shared_number(buffer: Path, name: str) -> Iterator[Number]:
+    """Hold a number against all other processes, and store it when the block ends."""
+    with locked(buffer / name) as descriptor:
+        try:
+            number = Number(int.from_bytes(os.pread(descriptor, _BYTES, 0), "little"))
+            yield number
+            os.pwrite(descriptor, number.value.to_bytes(_BYTES, "little"), 0)
+        finally:
+            # Closing is not enough if another thread has forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def take_next(buffer: Path, name: str) -> int:
+    with shared_number(buffer, name) as number:
+        number.value += 1
+    return number.value - 1

@@ -1,0 +1,156 @@
+"""One producing process: it finds slots that need a sample, and writes the stream into them."""
+
+import os
+import random
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from robofeed.errors import PassingFault, RobofeedError
+from robofeed.feed.buffer.activity import DISK_FULL, Activity, is_alive
+from robofeed.feed.buffer.manifest import Manifest
+from robofeed.feed.buffer.numbers import POSITION, UNCLAIMED, take_next
+from robofeed.feed.plan import Plan
+from robofeed.feed.stream import stream_samples
+from robofeed.profile import BufferSettings
+
+_LOOK_SECONDS = 0.05
+_DOZE_SECONDS = 0.5
+_ALERT_SECONDS = 0.25
+_PATROL_SECONDS = 30.0
+"""While no one draws, the chunks are looked at this seldom, for dead claims and lost files."""
+_DRAWS_A_SECOND = 25_000
+"""No nap is so long that consumers this fast would reach `min_fill` during it."""
+_MOST_FAULTS = 1000
+
+
+@dataclass(frozen=True)
+class Shift:
+    """What one worker is to do."""
+
+    buffer: Path
+    plan: Plan
+    settings: BufferSettings
+    seed: int
+    employer: str
+    """The participant whose end is the shift's."""
+    one_pass: bool
+    """End after one pass over the chunks, which fills all that was missing."""
+
+
+def produce(shift: Shift) -> list[RobofeedError]:
+    """Work one shift, and give the faults of the episodes that were skipped."""
+    with Activity(shift.buffer, "producer", shift.employer) as activity:
+        return _Producer(shift, activity).work()
+
+
+class _Producer:
+    def __init__(self, shift: Shift, activity: Activity) -> None:
+        self._shift = shift
+        self._activity = activity
+        self._layout = Manifest.read(shift.buffer).open(shift.buffer)
+        self._faults: dict[str, RobofeedError] = {}
+        self._random = random.Random()
+        self._unclaimed = str(shift.buffer / UNCLAIMED)
+        self._looked = 0.0
+        self._dismissed = False
+
+    def work(self) -> list[RobofeedError]:
+        shift, counts = self._shift, self._activity.counts
+        counts.update({f"produced/{survey.name}": 0 for survey in shift.plan.surveys})
+        samples = stream_samples(
+            shift.plan,
+            self._layout.packer,
+            encode=self._layout.packs_frames,
+            seed=shift.seed,
+            steps_per_episode=shift.settings.steps_per_episode or _most_steps(shift.settings),
+            next_position=partial(take_next, shift.buffer, POSITION),
+            report=self._report,
+        )
+        ready = None
+        while True:
+            try:
+                for vacancy in self._vacancies():
+                    # Ready before a claim is made, and kept when one is lost.
+                    dataset, pieces = ready = ready or next(samples)
+                    if self._layout.fill(vacancy, self._activity, pieces):
+                        counts["produced"] += 1
+                        counts[f"produced/{dataset}"] += 1
+                        ready = None
+                    self._activity.tick()
+                return list(self._faults.values())
+            except OSError as error:
+                if error.errno not in DISK_FULL or ready is None:
+                    raise
+                if shift.one_pass:
+                    message = f"{shift.buffer}: the disk is full."
+                    raise PassingFault(message, fix="Free some space.") from None
+                counts["disk_full"] += 1
+                self._nap(_DOZE_SECONDS)
+
+    def _vacancies(self) -> Iterator[Any]:
+        """Yield slots that need a sample, chunk by chunk, and sleep while there are few."""
+        layout, one_pass = self._layout, self._shift.one_pass
+        spare = (1 - self._shift.settings.min_fill) * layout.slots
+        # A listing costs the same however few vacancies it finds, so they are left to gather.
+        worth_a_pass = max(1.0, min(layout.slots / 32, spare / 8))
+        longest, nap = min(5.0, max(0.25, spare / _DRAWS_A_SECOND)), 0.0
+        chunks = self._random.sample(layout.chunks, len(layout.chunks))
+        while not self._is_dismissed():
+            found, asked = 0, self._last_request()
+            for chunk in chunks:
+                vacancies = layout.vacancies(chunk, self._activity, eager=one_pass)
+                found += len(vacancies)
+                self._random.shuffle(vacancies)
+                for vacancy in vacancies:
+                    if self._is_dismissed():
+                        return
+                    yield vacancy
+            if one_pass:
+                yield from layout.abandoned(self._activity)
+                return
+            if found >= 2 * worth_a_pass:
+                nap = 0.0
+            elif found < worth_a_pass:
+                nap = min(longest, 2 * nap + 0.005)
+            self._nap(nap)
+            ends = time.monotonic() + _PATROL_SECONDS
+            while not found and asked and asked == self._last_request():
+                if time.monotonic() > ends or self._is_dismissed():
+                    break
+                self._nap(_ALERT_SECONDS)
+
+    def _last_request(self) -> int | None:
+        """Tell when a consumer last asked for draws. RDT's own trainer never does."""
+        if self._shift.settings.layout == "native":
+            with suppress(FileNotFoundError):
+                return os.stat(self._unclaimed).st_mtime_ns
+        return None
+
+    def _nap(self, seconds: float) -> None:
+        while seconds > 0 and not self._is_dismissed():
+            time.sleep(doze := min(seconds, _DOZE_SECONDS))
+            seconds -= doze
+            self._activity.counts["idle_ms"] += round(doze * 1000)
+            self._activity.tick(idle=True)
+
+    def _is_dismissed(self) -> bool:
+        if not self._dismissed and time.monotonic() - self._looked >= _LOOK_SECONDS:
+            self._looked = time.monotonic()
+            self._dismissed = not is_alive(self._shift.buffer, self._shift.employer)
+        return self._dismissed
+
+    def _report(self, fault: RobofeedError) -> None:
+        self._activity.counts["bad_episodes"] += 1
+        self._activity.tell(fault)
+        if len(self._faults) < _MOST_FAULTS:
+            self._faults[fault.message] = type(fault)(fault.message, fix=fault.fix)
+
+
+def _most_steps(settings: BufferSettings) -> int:
+    """Keep one long episode from being a large share of a small buffer, or from missing it."""
+    return max(64, settings.slots // 16)

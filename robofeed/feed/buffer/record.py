@@ -1,0 +1,142 @@
+"""One sample as the bytes of a slot. docs/stored-formats.md gives the format."""
+
+import json
+import os
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from robofeed.feed.sample import Sample
+from robofeed.images import frames
+from robofeed.images.frames import Camera
+from robofeed.profile import SampleSettings
+
+_STAMP = struct.Struct("<Q")
+_MAGIC = b"RFSMP001"
+_PREFIX = struct.Struct("<8sQI")  # magic and version, the head's checksum, the head's bytes
+# The frames' checksum, step, action_end, frames a camera, and the bytes of the three texts.
+_COUNTS = struct.Struct("<Q6I")
+_HEAD_AT = _STAMP.size + _PREFIX.size
+_START = struct.Struct("<Q8sQIQ6I")  # the stamp, the prefix and the counts
+_FIRST_READ = 16384
+_FLOAT = np.dtype("<f4")
+
+
+class _Kind(NamedTuple):
+    """What is the same for most samples of a dataset, and so is parsed once."""
+
+    dataset: str
+    control_hz: float
+    state_history: int
+    action_chunk: int
+    state_dimensions: Sequence[int]
+    action_dimensions: Sequence[int]
+    cameras: Mapping[str, Camera]
+
+
+def stamp(draw: int) -> bytes:
+    """Give a slot's first bytes. They tie it to its name, so no earlier sample can pass for it."""
+    return _STAMP.pack(draw)
+
+
+def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Sample], list[bytes]]:
+    """Give the function that turns a sample of this episode into what follows the stamp."""
+    kind = _Kind(
+        template.dataset,
+        template.control_hz,
+        settings.state_history,
+        settings.action_chunk,
+        template.state_dimensions,
+        template.action_dimensions,
+        template.cameras,
+    )
+    described = json.dumps(kind._asdict(), default=vars)
+    texts = [
+        t.encode(errors="surrogatepass")
+        for t in (described, template.episode, template.instruction)
+    ]
+    text = b"".join(texts)
+    text += bytes(-len(text) % 4)  # Aligns the floats that follow.
+
+    def encode(sample: Sample) -> list[bytes]:
+        encoded = [frames.encode(f) for role in kind.cameras for f in sample.frames[role]]
+        checksum = xxhash.xxh3_64()
+        for frame in encoded:
+            checksum.update(frame)
+        history = len(encoded) // max(len(kind.cameras), 1)
+        counts = (checksum.intdigest(), sample.step, sample.action_end, history, *map(len, texts))
+        sizes = struct.pack(f"<{len(encoded)}I", *map(len, encoded))
+        vectors = (sample.state, sample.action, sample.episode_state)
+        floats = (vector.astype("<f4", copy=False).tobytes() for vector in vectors)
+        head = b"".join([_COUNTS.pack(*counts), text, sizes, *floats])
+        return [_PREFIX.pack(_MAGIC, xxhash.xxh3_64_intdigest(head), len(head)), head, *encoded]
+
+    return encode
+
+
+def read_sample(descriptor: int, draw: int) -> Sample | None:
+    """Read a slot, each frame straight into its own bytes. None if it is torn or damaged."""
+    head = os.pread(descriptor, _FIRST_READ, 0)
+    if len(head) < _START.size:
+        return None
+    stamped, magic, checksum, length, frames_checksum, step, action_end, history, *texts = (
+        _START.unpack_from(head)
+    )
+    end = _HEAD_AT + length
+    if end > len(head):
+        head = os.pread(descriptor, min(end, os.fstat(descriptor).st_size), 0)
+    if (stamped, magic, checksum) != (draw, _MAGIC, xxhash.xxh3_64_intdigest(head[_HEAD_AT:end])):
+        return None
+
+    episode_at = _START.size + texts[0]
+    instruction_at = episode_at + texts[1]
+    at = instruction_at + texts[2]
+    kind = _parse_kind(head[_START.size : episode_at])
+    episode = head[episode_at:instruction_at].decode("utf-8", "surrogatepass")
+    instruction = head[instruction_at:at].decode("utf-8", "surrogatepass")
+    at += -at % 4
+    sizes = struct.unpack_from(f"<{history * len(kind.cameras)}I", head, at)
+    at += 4 * len(sizes)
+    width = len(kind.state_dimensions)
+    state = np.ndarray((kind.state_history, width), _FLOAT, head, at)
+    at += state.nbytes
+    action = np.ndarray((kind.action_chunk, len(kind.action_dimensions)), _FLOAT, head, at)
+    episode_state = np.ndarray((3, width), _FLOAT, head, at + action.nbytes)
+    encoded: dict[str, list[bytes]] = {}
+    # Made before the frames are read, which pushes all else out of the processor's cache.
+    sample = Sample(
+        dataset=kind.dataset,
+        episode=episode,
+        step=step,
+        action_end=action_end,
+        instruction=instruction,
+        control_hz=kind.control_hz,
+        state=state,
+        action=action,
+        episode_state=episode_state,
+        state_dimensions=kind.state_dimensions,
+        action_dimensions=kind.action_dimensions,
+        cameras=kind.cameras,
+        frames=encoded,
+    )
+
+    hashed = xxhash.xxh3_64()
+    for index, role in enumerate(kind.cameras):
+        own = encoded[role] = []
+        for size in sizes[index * history : (index + 1) * history]:
+            own.append(frame := os.pread(descriptor, size, end))
+            hashed.update(frame)
+            end += size
+    return sample if hashed.intdigest() == frames_checksum else None
+
+
+@lru_cache(maxsize=1024)
+def _parse_kind(described: bytes) -> _Kind:
+    fields = json.loads(described)
+    cameras = {role: Camera(**camera) for role, camera in fields["cameras"].items()}
+    dimensions = {key: tuple(fields[key]) for key in ("state_dimensions", "action_dimensions")}
+    return _Kind(**fields | dimensions | {"cameras": cameras})

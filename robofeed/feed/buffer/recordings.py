@@ -1,0 +1,135 @@
+"""The episodes that a refill draws on, kept up to date while its workers go on."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextvars import copy_context
+
+from robofeed.data.listing import Progress
+from robofeed.data.mixture import DatasetSpec, find_mixture
+from robofeed.errors import DataError, RobofeedError, explain_os_error
+from robofeed.feed.buffer.folder import check_shape
+from robofeed.feed.plan import Plan, make_plan
+from robofeed.feed.survey import Survey, survey
+from robofeed.profile import Profile
+from robofeed.support.text import counted
+
+LOOK_SECONDS = 60.0
+_LONGEST_SECONDS = 3600.0
+_REST_A_LOOK = 200
+"""The next look comes after this many times the last one's length, to keep an idle refill idle."""
+_log = logging.getLogger(__name__)
+
+Found = dict[str, tuple[Survey, float]]
+"""Each dataset's survey and weight."""
+
+
+class Recordings:
+    """The surveys of a mixture's datasets."""
+
+    def __init__(self, profile: Profile, report: Callable[[Iterable[RobofeedError]], None]) -> None:
+        self._profile = profile
+        self._report = report
+        self._found: Found = {}
+        self._plan: Plan | None = None
+        self._look: Future[Found] | None = None
+        self._due = time.monotonic() + LOOK_SECONDS
+
+    @property
+    def plan(self) -> Plan:
+        if self._plan is None:
+            self._plan = self._plan_of(self._found)
+        return self._plan
+
+    def add(self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None) -> Survey:
+        found = self._survey(spec, n_workers, progress)
+        if found.too_short:
+            short = counted(found.too_short, "episode")
+            _log.warning("%s: left out %s under `sample.min_steps`.", spec.name, short)
+        self._found[spec.name] = found, spec.settings.weight
+        self._plan = None
+        self._report(found.faults)
+        return found
+
+    def renew(self, n_workers: int | None) -> None:
+        """List every dataset anew, now."""
+        self._look = None
+        found = self._survey_all(n_workers)
+        self._refuse_loss(found)
+        self._adopt(found)
+
+    def poll(self) -> bool:
+        """Look for changes in the background, now and then. True when the plan has changed."""
+        if self._look is None:
+            if time.monotonic() >= self._due:
+                self._look = Future()
+                arguments = (self._look_around, self._look)
+                threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
+            return False
+        if not self._look.done():
+            return False
+        look, self._look = self._look, None
+        if look.exception() is None:
+            self._refuse_loss(look.result())
+        try:
+            return self._adopt(look.result())
+        except (OSError, RobofeedError) as error:
+            # What is being recorded or copied, or does not fit, is no reason to starve a job.
+            fault = explain_os_error(error) if isinstance(error, OSError) else error
+            _log.warning("Going on without the new recordings: %s", fault)
+            return False
+
+    def _look_around(self, look: Future[Found]) -> None:
+        started = time.monotonic()
+        try:
+            found = self._survey_all(n_workers=1)
+        except BaseException as error:  # noqa: BLE001 (raised again by `poll`)
+            self._rest(started)
+            look.set_exception(error)
+        else:
+            self._rest(started)
+            look.set_result(found)
+
+    def _rest(self, started: float) -> None:
+        now = time.monotonic()
+        self._due = now + min(_LONGEST_SECONDS, max(LOOK_SECONDS, _REST_A_LOOK * (now - started)))
+
+    def _survey_all(self, n_workers: int | None) -> Found:
+        specs = find_mixture(self._profile)
+        return {s.name: (self._survey(s, n_workers, None), s.settings.weight) for s in specs}
+
+    def _survey(
+        self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None
+    ) -> Survey:
+        listing, known = spec.training(), self._found.get(spec.name, (None,))[0]
+        if known and not known.faults and known.fingerprint == listing.fingerprint():
+            return known
+        return survey(listing, self._profile.sample, n_workers=n_workers, progress=progress)
+
+    def _plan_of(self, found: Found) -> Plan:
+        weights = {name: weight for name, (_, weight) in found.items()}
+        return make_plan(self._profile, [found[name][0] for name in sorted(found)], weights)
+
+    def _refuse_loss(self, found: Found) -> None:
+        if gone := self._found.keys() - found.keys():
+            raise DataError(
+                f"{self._profile.root}: the dataset '{min(gone)}' is gone, and without it the "
+                "mixture would be another.",
+                fix="Put it back, or start the refill again to go on without it.",
+            )
+
+    def _adopt(self, found: Found) -> bool:
+        for surveyed, _ in found.values():
+            self._report(surveyed.faults)
+        if _marks(found) == _marks(self._found):
+            return False
+        plan = self._plan_of(found)
+        check_shape(self._profile, plan)
+        self._found, self._plan = found, plan
+        return True
+
+
+def _marks(found: Found) -> dict[str, tuple[str, int]]:
+    return {name: (known.fingerprint, len(known.lengths)) for name, (known, _) in found.items()}

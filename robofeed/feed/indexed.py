@@ -1,0 +1,70 @@
+"""Samples by number: item i depends only on the seed, the list of episodes and i."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from robofeed.data.episode import Episode
+from robofeed.feed.order import Interleaving, derive_seed, shuffled
+from robofeed.feed.plan import Plan
+from robofeed.feed.recent import RecentEpisodes
+from robofeed.feed.sample import Sample
+from robofeed.feed.windows import Windows
+from robofeed.support.files import digest
+from robofeed.support.workers import retry_part
+
+_BLOCK = 256
+
+
+class IndexedSamples:
+    """An endless shuffled sequence, in which each dataset goes through its steps in passes."""
+
+    def __init__(self, plan: Plan, seed: int) -> None:
+        self._plan = plan
+        self._seed = seed
+        self._turns = Interleaving(plan.shares)
+        capped = [np.minimum(survey.lengths, plan.settings.max_steps) for survey in plan.surveys]
+        self._ends = [np.cumsum(lengths) for lengths in capped]
+        self._recent: RecentEpisodes[Windows] = RecentEpisodes()
+        self.steps = sum(int(ends[-1]) for ends in self._ends)
+        """How many different samples one pass over every dataset has."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes which step an index means."""
+        plan = self._plan
+        episodes = [[s.name, s.ids_digest, digest(s.lengths.tolist())] for s in plan.surveys]
+        shares = [round(share, 12) for share in plan.shares]
+        return digest([episodes, shares, plan.settings.max_steps, self._seed])
+
+    def locate(self, index: int) -> tuple[int, int, int]:
+        """Give the dataset, the episode and the step of a sample, reading nothing."""
+        source, turn = self._turns.locate(self._stirred(index))
+        survey, ends = self._plan.surveys[source], self._ends[source]
+        epoch, place = divmod(turn, int(ends[-1]))
+        seed = derive_seed(self._seed, survey.name, epoch)
+        place = shuffled(place, int(ends[-1]), seed)
+        episode = int(ends.searchsorted(place, side="right"))
+        step, length = place - (int(ends[episode - 1]) if episode else 0), survey.lengths[episode]
+        if length > self._plan.settings.max_steps:  # Each pass takes another choice of its steps.
+            step = shuffled(step, int(length), derive_seed(seed, episode))
+        return source, episode, step
+
+    def __getitem__(self, index: int) -> Sample:
+        return retry_part(partial(self._read, *self.locate(index)))
+
+    def _stirred(self, index: int) -> int:
+        """Shuffle within short blocks. Datasets in strict turns would each fall to one rank."""
+        if len(self._ends) == 1:
+            return index
+        within = index % self.steps % _BLOCK
+        first = index - within
+        size = min(_BLOCK, self.steps - first % self.steps)
+        return first + shuffled(within, size, derive_seed(self._seed, first))
+
+    def _read(self, source: int, episode: int, step: int) -> Sample:
+        return self._recent.get((source, episode), partial(self._open, source, episode)).at(step)
+
+    def _open(self, source: int, episode: int) -> tuple[Windows, Episode]:
+        windows = self._plan.surveys[source].windows(episode, self._plan.settings)
+        return windows, windows.episode

@@ -1,0 +1,49 @@
+"""Keep the episodes that were read last open, in bounded memory."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+from robofeed.data.episode import Episode
+from robofeed.images.frames import LOSSLESS
+
+Kept = TypeVar("Kept")
+
+_BUDGET_BYTES = 128 << 20
+_EPISODE_BYTES = 32 << 10
+_STEP_BYTES = 200
+"""A reader may keep where each frame lies."""
+_FEW = 16
+_ONE_BY_ONE = ("jpeg", "png", LOSSLESS)
+
+
+class RecentEpisodes(Generic[Kept]):
+    """Holds what was made from each episode. A copy that is pickled starts empty."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, tuple[Kept, int]] = OrderedDict()
+        self._bytes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecentEpisodes, ()
+
+    def get(self, key: Hashable, make: Callable[[], tuple[Kept, Episode]]) -> Kept:
+        """Give what is kept under a key, or make it. `make` also gives the episode that it read."""
+        if found := self._kept.pop(key, None):
+            self._kept[key] = found
+            return found[0]
+        kept, episode = make()
+        self._kept[key] = kept, (size := _size(episode))
+        self._bytes += size
+        while self._bytes > _BUDGET_BYTES and len(self._kept) > 1:
+            self._bytes -= self._kept.popitem(last=False)[1][1]
+        return kept
+
+
+def _size(episode: Episode) -> int:
+    vectors = sum(3 * field.values.nbytes for field in episode._fields.values())
+    size = _EPISODE_BYTES + _STEP_BYTES * len(episode) + vectors
+    if all(camera.codec in _ONE_BY_ONE for camera in episode._recording.cameras.values()):
+        return size
+    # A reader of video or of raw frames may hold a decoder, or many frames that came together.
+    return max(size, _BUDGET_BYTES // _FEW)

@@ -1,0 +1,291 @@
+"""LeRobot v3.0, and v2.1 for openpi."""
+
+import json
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from robofeed.formats.lerobot import writer_stats as stats
+from robofeed.formats.lerobot.columns import to_array
+from robofeed.formats.lerobot.writer_files import NUMBERING, column_kinds, open_files, video_keys
+from robofeed.formats.writing.base import COPY, Finished, Plan, Schema, Slot, Take, Target, can_copy
+from robofeed.formats.writing.values import TEXT, Kind
+from robofeed.images.frames import Array, Camera
+from robofeed.images.recoding import Frames
+
+Record = dict[str, Any]
+
+_CHUNK = 1000
+_RATE = 30.0
+_MOST_QUANTILE_VALUES = 32_000_000
+_TASK_COLUMN = "__index_level_0__"
+
+
+class _Totals:
+    """What describes a whole dataset, gathered from one batch's report at a time."""
+
+    def __init__(self) -> None:
+        self.episodes = self.steps = 0
+        self.splits: dict[str, range] = {}
+        self.robots: set[object] = set()
+        self.places: list[dict[str, int]] = []
+        """Of each data file."""
+        self.stats: dict[str, stats.Stats] = {}
+        self.colours: dict[str, Array] = {}
+
+    def add(self, batch: Finished) -> None:
+        report, split = batch.report(), batch.slot.split
+        episodes = report["episodes"]
+        first = self.splits[split].start if split in self.splits else self.episodes
+        self.episodes += len(episodes)
+        self.steps += sum(episode["length"] for episode in episodes)
+        self.splits[split] = range(first, self.episodes)
+        self.robots |= {episode["attributes"].get("robot_type") for episode in episodes}
+        self.places += [place for place, _ in groupby(episode["place"] for episode in episodes)]
+        for key in episodes[0]["stats"]:
+            earlier = [self.stats[key]] if key in self.stats else []
+            self.stats[key] = stats.pooled([*earlier, *(e["stats"][key] for e in episodes)])
+        for key, weights in report["colours"].items():
+            self.colours[key] = self.colours.get(key, 0) + np.array(weights)
+
+
+class _LeRobot(Target):
+    """Frames are exact images inside Parquet, unless video is asked for."""
+
+    reader = "lerobot"
+    version: str
+    data_path: str
+    video_path: str
+    state_key, action_key = "observation.state", "action"
+    codecs = ("keep", "lossless", "jpeg", "av1", "h264")
+    own_keys = (*NUMBERING, "task")
+    own_attributes = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
+    separator = "."
+    holds_splits = holds_rate = True
+    default_rate = _RATE
+    needs_tasks = True
+
+    def camera_key(self, name: str, camera: Camera, number: int) -> str:
+        return f"observation.{'depth' if camera.depth else 'images'}.{name}"
+
+    def array_key(self, key: str) -> str:
+        return key.replace("/", ".")
+
+    attribute_key = array_key
+
+    def holds(self, kind: Kind) -> bool:
+        numbers = kind.is_number and kind.is_plain and len(kind.shape) <= 5
+        return numbers or kind in (Kind((), TEXT), Kind((1,), TEXT))
+
+    def holds_attribute(self, kind: Kind) -> bool:
+        return not kind.shape and (
+            kind.dtype == TEXT or (kind.is_number and kind.dtype != "uint64")
+        )
+
+    def holds_camera(self, camera: Camera) -> bool:
+        return camera.dtype in ("uint8", "uint16", "float32")
+
+    def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
+        if camera.depth:
+            return "tiff" if camera.dtype == "float32" else "png"
+        if frames.codec in ("av1", "h264"):
+            return frames.codec
+        return COPY if can_copy(camera, frames) else "jpeg" if frames.codec == "jpeg" else "png"
+
+    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> Record:
+        episodes: list[Record] = []
+        colours: dict[str, Array] = {}
+        for place, run in groupby(takes, partial(self._place, slot)):
+            data = out / self.data_path.format(**place)
+            with open_files(data, partial(self._video, out, place), plan) as files:
+                episodes += [{**files.add(take, colours), "place": place} for take in run]
+        return {"episodes": episodes, "colours": {k: v.tolist() for k, v in colours.items()}}
+
+    def finish(self, batches: Sequence[Finished], out: Path, plan: Plan) -> None:
+        totals = _Totals()
+        for batch in batches:
+            totals.add(batch)
+        robot = next(iter(totals.robots)) if len(totals.robots) == 1 else None
+
+        def read_episodes() -> Iterator[list[Record]]:
+            for batch in batches:
+                episodes = batch.report()["episodes"]
+                for episode in episodes if isinstance(robot, str) else ():
+                    del episode["attributes"]["robot_type"]
+                yield episodes
+
+        rate = plan.control_hz or _RATE
+        info = {
+            "codebase_version": self.version,
+            "robot_type": robot if isinstance(robot, str) else None,
+            "total_episodes": totals.episodes,
+            "total_frames": totals.steps,
+            "total_tasks": len(plan.tasks),
+            "chunks_size": _CHUNK,
+            "fps": int(rate) if rate == int(rate) else rate,
+            "splits": {split: f"{r.start}:{r.stop}" for split, r in totals.splits.items()},
+            "data_path": self.data_path,
+            "video_path": self.video_path if video_keys(plan) else None,
+        }
+        (out / "meta").mkdir(exist_ok=True)
+        info |= self._write_lists(out, read_episodes(), plan)
+        info["features"] = _features(plan, info["fps"])
+        (out / "meta/info.json").write_text(json.dumps(info, indent=4))
+        summary = self._statistics(totals, out)
+        (out / "meta/stats.json").write_text(json.dumps(summary, indent=4))
+
+    @abstractmethod
+    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+        """Give the numbers in the paths of an episode's files."""
+
+    @abstractmethod
+    def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
+        """Write the episodes and the tasks, and give this version's own fields of `info.json`."""
+
+    def _video(self, out: Path, place: dict[str, int], key: str) -> Path:
+        return out / self.video_path.format(video_key=key, **place)
+
+    def _statistics(self, totals: _Totals, out: Path) -> Record:
+        """Give true quantiles, where LeRobot's own writer averages those of the episodes."""
+        summary = {}
+        for key, pooled in totals.stats.items():
+            if key in totals.colours:
+                summary[key] = stats.of_colours(totals.colours[key], pooled["count"][0])
+                continue
+            shape = np.shape(pooled["mean"])
+            share = _MOST_QUANTILE_VALUES / (pooled["count"][0] * math.prod(shape))
+            rng, rows = np.random.default_rng(0), []
+            for place in totals.places:
+                with pq.ParquetFile(out / self.data_path.format(**place)) as table:
+                    column = table.read([key], use_threads=False).column(key).combine_chunks()
+                values = to_array(column).reshape(-1, *shape)
+                rows.append(values[rng.random(len(values)) < share])
+            summary[key] = pooled | stats.quantiles_of_pieces(rows)
+        return summary
+
+
+class LeRobot3(_LeRobot):
+    """A batch's episodes share a data file, and a video for each camera."""
+
+    name, version = "lerobot", "v3.0"
+    data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+    video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+
+    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+        return {"chunk_index": slot.number // _CHUNK, "file_index": slot.number % _CHUNK}
+
+    def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
+        file = out / "meta/episodes/chunk-000/file-000.parquet"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        tables = (pa.Table.from_pylist([_packed(e, plan) for e in batch]) for batch in batches)
+        with pq.ParquetWriter(file, (first := next(tables)).schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+        tasks = pa.table({"task_index": range(len(plan.tasks)), _TASK_COLUMN: list(plan.tasks)})
+        pq.write_table(tasks.replace_schema_metadata(_pandas_index()), out / "meta/tasks.parquet")
+        return {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
+
+
+class LeRobot2(_LeRobot):
+    """Each episode has its own files."""
+
+    name, version = "lerobot-v2.1", "v2.1"
+    data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+    video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+
+    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+        return {"episode_chunk": take.number // _CHUNK, "episode_index": take.number}
+
+    def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
+        count = 0
+        with (
+            (out / "meta/episodes.jsonl").open("w") as listed,
+            (out / "meta/episodes_stats.jsonl").open("w") as summaries,
+            (out / "meta/tasks.jsonl").open("w") as tasks,
+        ):
+            for episode in chain.from_iterable(batches):
+                print(json.dumps(_listed(episode)), file=listed)
+                print(
+                    json.dumps({k: episode[k] for k in ("episode_index", "stats")}), file=summaries
+                )
+                count += 1
+            for task, number in plan.tasks.items():
+                print(json.dumps({"task_index": number, "task": task}), file=tasks)
+        return {
+            "total_videos": count * len(video_keys(plan)),
+            "total_chunks": math.ceil(count / _CHUNK),
+        }
+
+
+def _packed(episode: Record, plan: Plan) -> Record:
+    """Give an episode's row in v3.0, which says where it lies in the files that it shares."""
+    first, length, place = episode["first_step"], episode["length"], episode["place"]
+    rate = plan.control_hz or _RATE
+    row = _listed(episode) | {f"data/{name}": number for name, number in place.items()}
+    row |= {"dataset_from_index": first, "dataset_to_index": first + length}
+    for key in video_keys(plan):
+        row |= {f"videos/{key}/{name}": number for name, number in place.items()}
+        row[f"videos/{key}/from_timestamp"] = episode["first_frame"] / rate
+        row[f"videos/{key}/to_timestamp"] = (episode["first_frame"] + length) / rate
+    for key, summary in episode["stats"].items():
+        row |= {f"stats/{key}/{name}": value for name, value in summary.items()}
+    return {**row, "meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
+
+
+def _listed(episode: Record) -> Record:
+    return {
+        **{key: episode[key] for key in ("episode_index", "tasks", "length")},
+        **episode["attributes"],
+    }
+
+
+def _features(plan: Plan, fps: object) -> Record:
+    features: Record = {}
+    for key, camera in plan.schema.cameras.items():
+        shape = [camera.height, camera.width, 1 if camera.depth else 3]
+        features[key] = {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}
+        if key in video_keys(plan):
+            details = {"height": camera.height, "width": camera.width, "channels": 3, "fps": fps}
+            details |= {"codec": plan.frames.codec, "pix_fmt": "yuv420p", "is_depth_map": False}
+            info = {
+                **{f"video.{name}": value for name, value in details.items()},
+                "has_audio": False,
+            }
+            features[key] |= {"dtype": "video", "info": info}
+    for key, kind in column_kinds(plan).items():
+        dtype = "string" if kind.dtype == TEXT else kind.dtype
+        features[key] = {"dtype": dtype, "shape": kind.shape or [1], "names": None}
+    return features
+
+
+def _pandas_index() -> dict[str, str]:
+    """LeRobot reads the tasks with pandas, and takes their text from the index."""
+    columns = [
+        {
+            "name": "task_index",
+            "field_name": "task_index",
+            "pandas_type": "int64",
+            "numpy_type": "int64",
+            "metadata": None,
+        },
+        {
+            "name": None,
+            "field_name": _TASK_COLUMN,
+            "pandas_type": "unicode",
+            "numpy_type": "object",
+            "metadata": None,
+        },
+    ]
+    return {
+        "pandas": json.dumps(
+            {"index_columns": [_TASK_COLUMN], "column_indexes": [], "columns": columns}
+        )
+    }

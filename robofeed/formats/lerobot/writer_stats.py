@@ -1,0 +1,90 @@
+"""The statistics that a LeRobot dataset carries: of each episode, and of them all."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from robofeed.images.frames import Array
+
+Stats = dict[str, Any]
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+SAMPLED_FRAMES = 16
+"""Of each episode, for the statistics of its colours."""
+
+_LEVELS = 256
+_SAMPLED_SIDE = 120
+
+
+def of_values(values: Array) -> Stats:
+    """Summarise rows. A scalar for each step counts as a row of one."""
+    rows = (values[:, None] if values.ndim == 1 else values).astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        found = {name: getattr(rows, name)(axis=0) for name in ("min", "max", "mean", "std")}
+    return {**{k: v.tolist() for k, v in found.items()}, "count": [len(rows)], **quantiles(rows)}
+
+
+def quantiles(rows: Array) -> Stats:
+    with np.errstate(invalid="ignore"):
+        found = np.quantile(rows.astype(np.float64), list(QUANTILES.values()), axis=0)
+    return dict(zip(QUANTILES, found.tolist(), strict=True))
+
+
+def quantiles_of_pieces(pieces: Sequence[Array]) -> Stats:
+    """Give the quantiles of all these rows, joining only one column of them at a time."""
+    shape = pieces[0].shape[1:]
+    columns = [
+        quantiles(np.concatenate([piece[(slice(None), *index)] for piece in pieces]))
+        for index in np.ndindex(shape)
+    ]
+    return {name: np.reshape([c[name] for c in columns], shape).tolist() for name in QUANTILES}
+
+
+def pooled(episodes: Sequence[Stats]) -> Stats:
+    """Merge all but the quantiles, which no summary of the episodes can give."""
+    low, high, means, stds = (
+        np.array([e[k] for e in episodes]) for k in ("min", "max", "mean", "std")
+    )
+    counts = [episode["count"][0] for episode in episodes]
+    with np.errstate(invalid="ignore", over="ignore"):
+        mean = np.average(means, axis=0, weights=counts)
+        variance = np.average(stds**2 + (means - mean) ** 2, axis=0, weights=counts)
+    found = {
+        "min": low.min(axis=0),
+        "max": high.max(axis=0),
+        "mean": mean,
+        "std": np.sqrt(variance),
+    }
+    return {**{name: value.tolist() for name, value in found.items()}, "count": [sum(counts)]}
+
+
+def sampled_steps(steps: int) -> set[int]:
+    return set(np.linspace(0, steps - 1, min(steps, SAMPLED_FRAMES)).round().astype(int).tolist())
+
+
+def colour_shares(frames: Iterable[Array]) -> Array:
+    """Give, for each channel, the share of the pixels that has each level."""
+    counts = np.zeros((3, _LEVELS))
+    for frame in frames:
+        stride = max(1, min(frame.shape[:2]) // _SAMPLED_SIDE)
+        for channel in range(3):
+            levels = frame[::stride, ::stride, channel].ravel()
+            counts[channel] += np.bincount(levels, minlength=_LEVELS)
+    return np.asarray(counts / counts.sum(axis=1, keepdims=True))
+
+
+def of_colours(weights: Array, count: int) -> Stats:
+    """Summarise how often each channel has each level, in [3, 1, 1] and from 0 to 1."""
+    shares, levels = weights / weights.sum(axis=1, keepdims=True), np.linspace(0, 1, _LEVELS)
+    mean, seen = shares @ levels, np.where(shares > 0, levels, np.nan)
+    found = {
+        "min": np.nanmin(seen, axis=1),
+        "max": np.nanmax(seen, axis=1),
+        "mean": mean,
+        "std": np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1)),
+        **{
+            name: levels[(shares.cumsum(axis=1) >= q).argmax(axis=1)]
+            for name, q in QUANTILES.items()
+        },
+    }
+    return {**{name: v.reshape(3, 1, 1).tolist() for name, v in found.items()}, "count": [count]}

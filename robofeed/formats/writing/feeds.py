@@ -1,0 +1,68 @@
+"""A camera's frames on their way into a file, one at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from robofeed.data.episode import Episode
+from robofeed.images import frames
+from robofeed.images.frames import Array, Camera, ChannelOrder
+from robofeed.images.recoding import Frames
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One camera over the steps of one episode."""
+
+    episode: Episode
+    camera: Camera
+    settings: Frames
+    treatment: str
+    """`copy`, or the codec to encode with."""
+    order: ChannelOrder = "rgb"
+
+    def pixels(self, step: int) -> Array:
+        """Give upright RGB, or depth as [H, W, 1], at the size that is written."""
+        recording, camera = self.episode._recording, self.camera
+        row = self.episode.recorded_steps[step]
+        pixels = self.episode._pixels(camera, row)
+        if self.settings.size:
+            return frames.resize(pixels, *self.settings.size)
+        if pixels.shape[:2] != (camera.height, camera.width):
+            raise recording.fault(
+                f"frame {row} of '{camera.key}' is {pixels.shape[0]}x{pixels.shape[1]}, "
+                f"unlike the first, which is {camera.height}x{camera.width}",
+                "Give all frames one size with `--resize`.",
+            )
+        return pixels
+
+    def encoded(self) -> Iterator[bytes]:
+        """Yield each frame as a JPEG or PNG, or as a TIFF where depth needs one."""
+        return map(self.encode, range(len(self.episode)))
+
+    def encode(self, step: int) -> bytes:
+        if self.treatment == "copy":
+            frame = self.episode._encoded(self.camera, step)
+            if isinstance(frame, bytes) and frames.sniff_codec(frame) in ("jpeg", "png"):
+                return frame
+        pixels = self.pixels(step)
+        if self.order == "bgr" and not self.camera.depth:
+            pixels = np.ascontiguousarray(pixels[..., ::-1])
+        if self.treatment == "jpeg":
+            return self.settings.jpeg(pixels)
+        import imagecodecs
+
+        if self.treatment == "tiff":
+            return _tiff(pixels[..., 0])
+        return bytes(imagecodecs.png_encode(pixels, level=1))
+
+
+def _tiff(pixels: Array) -> bytes:
+    from io import BytesIO
+
+    from PIL import Image
+
+    stream = BytesIO()
+    Image.fromarray(pixels).save(stream, "TIFF", compression="tiff_adobe_deflate")
+    return stream.getvalue()

@@ -1,0 +1,1 @@
+"""Cameras, image codecs and resizing."""

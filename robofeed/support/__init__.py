@@ -1,0 +1,1 @@
+"""Files, object storage, workers and the console. Nothing here knows of robots."""

@@ -1,0 +1,87 @@
+"""The terminal: results on stdout, progress and logs on stderr. Users' text stays text."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from robofeed.support import text
+
+_LOG_SECONDS = 10.0
+_log = logging.getLogger("robofeed")
+
+
+def printable(words: str) -> str:
+    """Show the control characters in a name or an instruction, which a terminal would obey."""
+    hidden = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(hidden, lambda match: ascii(match[0])[1:-1], words)
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "to_terminal", True):
+            label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+            # Looked up each time, as a progress bar takes stderr over while it shows.
+            print(f"{label}{printable(self.format(record))}", file=sys.stderr, flush=True)
+
+
+def log_to_terminal() -> None:
+    if not any(isinstance(handler, _Terminal) for handler in _log.handlers):
+        _log.addHandler(_Terminal())
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+
+
+def print_table(content: text.Table) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    title, columns, rows = content
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(columns))
+    for name in columns:
+        heading, right = Text(name.lstrip(">")), name.startswith(">")
+        table.add_column(heading, justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 1000, highlight=False)
+    if title:
+        console.print(Text(printable(title), style="bold"), soft_wrap=True)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), "", sep="\n")
+
+
+@contextmanager
+def progress(label: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar on a terminal; elsewhere, log a line now and then."""
+    if not sys.stderr.isatty():
+        logged = time.monotonic()
+
+        def log(done: int, total: int) -> None:
+            nonlocal logged
+            if time.monotonic() - logged >= _LOG_SECONDS:
+                logged = time.monotonic()
+                print(f"{printable(label)}: {done:,} of {total:,} {unit}", file=sys.stderr)
+
+        yield log
+        return
+
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        MofNCompleteColumn,
+        Progress,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
+    name = TextColumn("{task.description}", markup=False)
+    columns = (name, BarColumn(), MofNCompleteColumn(), unit, TimeRemainingColumn())
+    terminal = Console(file=sys.stderr, soft_wrap=True)
+    with Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(printable(label), total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,71 @@
+"""Load the pickles of one key, step after step, without interpreting each."""
+
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robofeed.support.pickles import BadPickle, loads
+from robofeed.support.pickles.limits import SCALARS
+
+_LARGEST_BYTES = 64 << 10
+_MOST_LESSONS = 4
+_MOST_PLACES = 16
+
+
+class _Mould(NamedTuple):
+    """The bytes around an array's own, which the steps of an episode usually share."""
+
+    before: bytes
+    after: bytes
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    scalar: bool
+
+
+class Series:
+    """Gives what `loads` does. It learns from the first few pickles where the numbers lie."""
+
+    def __init__(self) -> None:
+        self._moulds: dict[int, _Mould] = {}  # By the size of the pickle.
+        self._repeated: dict[bytes, Any] = {}
+        self._lessons = 0
+
+    def loads(self, data: bytes) -> Any:
+        mould = self._moulds.get(len(data))
+        if mould and data.startswith(mould.before) and data.endswith(mould.after):
+            array = np.ndarray(mould.shape, mould.dtype, data, len(mould.before)).copy()
+            return array[()] if mould.scalar else array
+        if data in self._repeated:
+            return self._repeated[data]
+        value = loads(data)
+        if self._lessons < _MOST_LESSONS and len(data) <= _LARGEST_BYTES:
+            self._lessons += 1
+            if mould := _find_mould(data, value):
+                self._moulds[len(data)] = mould
+            elif isinstance(value, SCALARS):
+                self._repeated[data] = value
+        return value
+
+
+def _find_mould(data: bytes, value: Any) -> _Mould | None:
+    """Take a place for that of the numbers only if other bytes, put there, load as they are."""
+    if not isinstance(value, np.ndarray | np.number) or value.dtype.kind not in "biuf":
+        return None
+    own = value.tobytes()
+    # Each byte is new, and none is ASCII, as protocol 2 keeps bytes in text.
+    probe = np.frombuffer(random.Random(0).randbytes(len(own)), np.uint8) | 0x80
+    other = (probe ^ (probe == np.frombuffer(own, np.uint8))).tobytes()
+    start = len(data)
+    for _ in range(_MOST_PLACES if own else 0):
+        if (start := data.rfind(own, 0, start + len(own) - 1)) < 0:
+            break
+        before, after = data[:start], data[start + len(own) :]
+        try:
+            found = loads(before + other + after)
+        except BadPickle:
+            continue
+        alike = type(found) is type(value) and found.shape == value.shape
+        if alike and found.dtype == value.dtype and found.tobytes() == other:
+            return _Mould(before, after, value.dtype, value.shape, isinstance(value, np.number))
+    return None

@@ -1,0 +1,161 @@
+"""Paths that may be local or in a bucket."""
+
+import io
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple, cast
+
+from robofeed.errors import UsageError
+from robofeed.support.remote.service import Object, service_for
+
+
+def is_url(path: object) -> bool:
+    return "://" in str(path)
+
+
+def as_path(path: str | Path, *below: str) -> Path:
+    """Make a path of a user's text. A URL gives a `Url`, which stands in for a `Path`."""
+    if is_url(path):
+        return cast(Path, Url.parse(str(path)).joinpath(*below))
+    return Path(path, *below)
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Tell whether a path is a folder or lies below it, wherever each of the two is."""
+    return is_url(path) == is_url(folder) and path.is_relative_to(folder)
+
+
+def check_no_secret(path: object) -> None:
+    """Refuse a URL that holds a password or a signature, as paths are shown and recorded."""
+    if re.search(r"://[^/:]*:[^@]*@|^https?://.*\?", str(path)):
+        raise UsageError(
+            "A URL holds a password or a query, and paths appear in logs and manifests.",
+            fix="Give credentials in the environment or in the profile's `storage_options`.",
+        )
+
+
+class Status(NamedTuple):
+    st_size: int
+
+
+@dataclass(frozen=True, order=True)
+class Url:
+    """A key or a prefix, with those methods of `Path` that robofeed calls on data.
+
+    It has no `__fspath__`, so that it can never be taken for a local folder named `s3:`.
+    """
+
+    bucket: str
+    """With its scheme, as in `s3://lab`."""
+    key: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Url":
+        check_no_secret(text)
+        match = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]*)://([^/]*)(.*)", text, re.DOTALL)
+        if not match or not (match[2] or match[1] == "file"):
+            raise UsageError(f"{text}: this is not a URL.", fix="Write it as s3://BUCKET/FOLDER.")
+        return cls(f"{match[1].lower()}://{match[2]}", "") / match[3]
+
+    def __str__(self) -> str:
+        return f"{self.bucket}/{self.key}" if self.key else self.bucket
+
+    def __truediv__(self, name: str) -> "Url":
+        return self.joinpath(name)
+
+    def joinpath(self, *names: str) -> "Url":
+        return Url(self.bucket, posixpath.normpath("/".join(("", self.key, *names))).lstrip("/"))
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        return PurePosixPath(self.name).stem
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def parent(self) -> "Url":
+        return self / ".."
+
+    def with_name(self, name: str) -> "Url":
+        return self.parent / name
+
+    def is_relative_to(self, other: object) -> bool:
+        return f"{self}/".startswith(f"{other}/")
+
+    def relative_to(self, other: object) -> PurePosixPath:
+        if not self.is_relative_to(other):
+            raise ValueError(f"{self} is not below {other}")
+        return PurePosixPath(str(self).removeprefix(str(other)).lstrip("/"))
+
+    def resolve(self) -> "Url":
+        return self
+
+    absolute = expanduser = resolve
+
+    def describe(self) -> Object:
+        return service_for(self.bucket).describe(self.key)
+
+    def objects(self) -> list[Object]:
+        """List all that lies below, at any depth. Their keys are given from here on."""
+        prefix = f"{self.key}/" if self.key else ""
+        found = service_for(self.bucket).objects(prefix)
+        # A key that ends in a slash is how consoles mark a folder.
+        return [o._replace(key=o.key[len(prefix) :]) for o in found if not o.key.endswith("/")]
+
+    def stat(self) -> Status:
+        return Status(self.describe().size)
+
+    def is_file(self) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self.key and self.describe())
+        return False
+
+    def is_dir(self) -> bool:
+        with suppress(FileNotFoundError):
+            return service_for(self.bucket).holds(f"{self.key}/" if self.key else "")
+        return False
+
+    def exists(self) -> bool:
+        return self.is_file() or self.is_dir()
+
+    def iterdir(self) -> Iterator["Url"]:
+        return self.glob("*")
+
+    def glob(self, pattern: str) -> Iterator["Url"]:
+        steps = pattern.split("/")
+        heads = {tuple(found.key.split("/")[: len(steps)]) for found in self.objects()}
+        for head in sorted(heads):
+            if len(head) == len(steps) and all(map(fnmatchcase, head, steps)):
+                yield self.joinpath(*head)
+
+    def read_bytes(self) -> bytes:
+        return service_for(self.bucket).read_whole(self.key)
+
+    def open(self, mode: str) -> IO[bytes]:
+        from robofeed.support.remote.reading import (  # That module imports this one.
+            RemoteFile,
+            Stream,
+        )
+
+        if mode != "rb":
+            raise io.UnsupportedOperation(f"{self} is written whole, through `files.staged`")
+        return cast(IO[bytes], Stream(RemoteFile(str(self))))
+
+    def upload(self, file: Path) -> None:
+        """Copy a local file here. The key appears when all of it has arrived, or not at all."""
+        service_for(self.bucket).upload(os.fspath(file), self.key)
+
+    def unlink(self) -> None:
+        service_for(self.bucket).delete(self.key)

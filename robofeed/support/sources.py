@@ -1,0 +1,240 @@
+"""Source files: listed once in natural order, and watched for changes."""
+
+import os
+import re
+import time
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from robofeed.errors import DataError, SourceChanged, explain_os_error
+from robofeed.support.remote.paths import Url, is_url
+from robofeed.support.remote.reading import Listed, RemoteFile
+from robofeed.support.remote.service import Object
+from robofeed.support.rows import Row, Rows, in_order
+
+SETTLE_SECONDS = 2.0
+"""A damaged file that stays unchanged for this long is corrupt, not still being written."""
+
+_NUMBER = re.compile(r"([0-9]+)")
+
+
+class File(NamedTuple):
+    """A file as it was when listed. One that should be there and is not has the size -1."""
+
+    path: str
+    size: int
+    modified_ns: int
+    tag: str = ""
+    """For an object in a bucket, its ETag, which takes the place of its time."""
+
+    @classmethod
+    def at(cls, path: str | Path) -> "File":
+        if is_url(path):
+            found = Url.parse(str(path)).describe()
+            return cls(str(path), found.size, 0, found.tag)
+        status = os.stat(path)
+        return cls(str(path), status.st_size, status.st_mtime_ns)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def read_bytes(self) -> bytes:
+        """Read a small file whole."""
+        if self.tag:
+            return RemoteFile(self.pinned).fetch(0, self.size)
+        return Path(self.path).read_bytes()
+
+    @property
+    def pinned(self) -> str:
+        """The path to open. Every read of an object through it is held to the listed version."""
+        return Listed.of(self.path, self.size, self.tag) if self.tag else self.path
+
+    def check_unchanged(self) -> None:
+        """Raise `SourceChanged` unless the file is still as listed."""
+        try:
+            unchanged = File.at(self.path) == self
+        except FileNotFoundError:
+            unchanged = False
+        if not unchanged:
+            raise SourceChanged(
+                f"{self.path}: the file changed while it was in use; it may still be recording.",
+                fix="Run again once it is complete.",
+            )
+
+    def check_settled(self) -> None:
+        """Watch a file that looks damaged, and raise `SourceChanged` if it is still growing."""
+        age = time.time() - self.modified_ns / 1e9
+        if abs(age) < SETTLE_SECONDS:
+            time.sleep(SETTLE_SECONDS - max(age, 0))
+        self.check_unchanged()
+
+
+def natural_key(name: str) -> list[str | int]:
+    """Sort `episode_2` before `episode_10`."""
+    pieces = _NUMBER.split(name)
+    pieces[1::2] = map(int, pieces[1::2])
+    return [*pieces, -1, name]
+
+
+class _Files(Mapping[str, File]):
+    """The files of a local folder by name, from rows of name, size and time in natural order."""
+
+    def __init__(self, folder: Path, rows: Iterable[Row]) -> None:
+        self._prefix = os.path.join(folder, "")
+        self._rows = Rows(rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return (row[0] for row in self._rows)
+
+    def __getitem__(self, name: str) -> File:
+        later = self._later_blocks
+        block = bisect_right(later, natural_key(name), key=natural_key) if later else 0
+        for row in self._rows.block(block):
+            if row[0] == name:
+                return File(self._prefix + name, row[1], row[2])
+        raise KeyError(name)
+
+    def values(self) -> ValuesView[File]:
+        return _FilesInOrder(self)
+
+    @cached_property
+    def _later_blocks(self) -> list[str]:
+        """The first name of each block but the first."""
+        return [self._rows[first][0] for first in self._rows.starts[1:]]
+
+
+class _FilesInOrder(ValuesView[File]):
+    """Goes through the rows, where a plain view would look each name up."""
+
+    _mapping: _Files
+
+    def __iter__(self) -> Iterator[File]:
+        prefix = self._mapping._prefix
+        return (File(prefix + name, size, time) for name, size, time in self._mapping._rows)
+
+
+class Folder:
+    """A folder whose entries are listed on first use, in natural order, without hidden ones.
+
+    Given `only`, it shows that one file, and `find` still sees the files around it.
+    """
+
+    def __init__(
+        self, path: Path, *, only: File | None = None, above: frozenset[Path] = frozenset()
+    ) -> None:
+        self.path = path
+        self.only = only
+        self._above = above
+        self._entries: tuple[Mapping[str, File], dict[str, Folder]] | None = None
+        if only:
+            self._entries = {only.name: only}, {}
+
+    @property
+    def files(self) -> Mapping[str, File]:
+        return self._listed()[0]
+
+    @property
+    def folders(self) -> dict[str, "Folder"]:
+        return self._listed()[1]
+
+    def walk(self) -> Iterator["Folder"]:
+        """Yield this folder and all below it."""
+        yield self
+        for folder in self.folders.values():
+            yield from folder.walk()
+
+    def find(self, relative: str) -> File | None:
+        """Look up a file by its path from this folder."""
+        head, _, rest = relative.partition("/")
+        if self.only or head == "..":
+            if is_url(self.path):
+                return File.at(url) if (url := self.path / relative).is_file() else None
+            path = os.path.normpath(self.path / relative)
+            return File.at(path) if os.path.isfile(path) else None
+        if not rest:
+            return self.files.get(head)
+        return self.folders[head].find(rest) if head in self.folders else None
+
+    def _listed(self) -> tuple[Mapping[str, File], dict[str, "Folder"]]:
+        if self._entries is None and is_url(self.path):
+            self._fill(Url.parse(str(self.path)).objects())
+        if self._entries is None:
+            folders: dict[str, Folder] = {}
+            try:
+                rows = in_order(self._scan(folders), lambda row: natural_key(row[0]))
+                files = _Files(self.path, rows)
+            except OSError as error:
+                raise explain_os_error(error) from error
+            self._entries = (
+                files,
+                {name: folders[name] for name in sorted(folders, key=natural_key)},
+            )
+        return self._entries
+
+    def _scan(self, folders: dict[str, "Folder"]) -> Iterator[Row]:
+        """Yield a row for each file, and put the folders aside."""
+        with os.scandir(self.path) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name == "lost+found":
+                    continue
+                if not entry.is_dir():
+                    yield _row(entry)
+                elif not entry.is_symlink() or Path(entry.path).resolve() not in self._lineage:
+                    folders[entry.name] = Folder(Path(entry.path), above=self._lineage)
+
+    @cached_property
+    def _lineage(self) -> frozenset[Path]:
+        """This folder and those that led to it, back to which a link is not followed."""
+        return self._above | {self.path.resolve()}
+
+    def _fill(self, objects: list[Object]) -> None:
+        """Build the whole tree from a bucket's one listing."""
+        files: dict[str, File] = {}
+        below: dict[str, list[Object]] = {}
+        for found in objects:
+            name, slash, rest = found.key.partition("/")
+            if not name:
+                raise DataError(
+                    f"{self.path}/{found.key}: this key has two slashes in a row.",
+                    fix="Copy it to a key with one, and delete it.",
+                )
+            if name.startswith("."):
+                continue
+            if slash:
+                below.setdefault(name, []).append(found._replace(key=rest))
+            else:
+                files[name] = File(f"{self.path}/{name}", found.size, 0, found.tag)
+        folders = {name: Folder(self.path / name) for name in sorted(below, key=natural_key)}
+        for name, folder in folders.items():
+            folder._fill(below[name])
+        self._entries = {name: files[name] for name in sorted(files, key=natural_key)}, folders
+
+
+def _row(entry: os.DirEntry[str]) -> Row:
+    try:
+        status = entry.stat()
+    except FileNotFoundError:
+        # A broken link stays in the listing, so that a reader that needs it says so.
+        return [entry.name, -1, 0]
+    return [entry.name, status.st_size, status.st_mtime_ns]
+
+
+@contextmanager
+def reading(file: File) -> Iterator[None]:
+    """Sort the faults met while reading a file into passing and lasting ones."""
+    try:
+        yield
+    except OSError as error:
+        raise explain_os_error(error, file.path) from error
+    except DataError:
+        if file.size >= 0:
+            file.check_settled()
+        raise
