@@ -5,16 +5,13 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
     raise SystemExit(run_script("bench"))
 
-from pathlib import Path
 from typing import Literal
 
 from robofeed.bench.results import Comparison
-from robofeed.bench.run import chosen, start_run
-from robofeed.bench.settings import BATCH_SIZE, REPEATS, Settings
-from robofeed.data.batch import for_each_dataset
-from robofeed.tasks.datasets import find_at, find_datasets, open_profile
-from robofeed.tasks.formats import find_prepared, measure_formats, report_formats
+from robofeed.bench.run import run_benchmark
+from robofeed.bench.settings import BATCH_SIZE, REPEATS
 from robofeed.tasks.policy import pipeline_flow
+from robofeed.tasks.runner import TASKS
 
 
 @pipeline_flow("benchmark-formats")
@@ -65,18 +62,4 @@ def benchmark_formats(
         seed: Chooses the sample and the draws.
         out: The folder for the results, on the disk to test; by default the profile's reports/.
     """
-    settings, folder = Settings.of(locals()), Path()
-    if exp_dir is not None:
-        found = find_prepared(exp_dir)
-    elif path is not None:
-        _, found = find_at(path, recipe, format=format)
-    else:
-        loaded = open_profile(profile, root)
-        found, folder = find_datasets(loaded), Path(loaded.output, "reports")
-    specs = chosen(found, dataset_names)
-    with start_run(specs, settings, out or folder) as run:
-        outcomes = for_each_dataset(
-            specs, lambda spec: report_formats(run, spec.name, measure_formats(run, spec))
-        )
-    outcomes.raise_if_failed(run.comparisons)
-    return run.comparisons
+    return run_benchmark(locals(), TASKS)

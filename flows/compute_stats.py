@@ -5,16 +5,12 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
     raise SystemExit(run_script("stats"))
 
-from functools import partial
 from typing import Literal
 
-from robofeed.data.batch import for_each_dataset
 from robofeed.stats.document import Document
-from robofeed.stats.request import Request
-from robofeed.tasks.cluster import using_cluster
-from robofeed.tasks.datasets import find_at, find_datasets, open_profile
+from robofeed.stats.request import StatsRequest, run_statistics
 from robofeed.tasks.policy import pipeline_flow
-from robofeed.tasks.statistics import finish_statistics, summarise_dataset
+from robofeed.tasks.runner import TASKS
 
 
 @pipeline_flow("compute-stats")
@@ -76,15 +72,4 @@ def compute_stats(
         exclude: Patterns or exclude lists of the episodes of path to leave out.
         cluster: The address of a Dask scheduler, in place of the profile's cluster.
     """
-    request = Request.of(locals())
-    if path is None:
-        loaded = open_profile(profile, root)
-        datasets = find_datasets(loaded, as_fed=not hdf5_dataset)
-    else:
-        loaded, datasets = find_at(path, recipe, space, split, format, exclude)
-    run = request.start(loaded, datasets)
-    with using_cluster(loaded, cluster):
-        outcomes = for_each_dataset(run.specs, partial(summarise_dataset, run))
-    document = finish_statistics(run, {name: str(error) for name, error in outcomes.failed.items()})
-    outcomes.raise_if_failed(document)
-    return document
+    return run_statistics(StatsRequest.of(locals()), TASKS)

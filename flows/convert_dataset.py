@@ -5,23 +5,10 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
     raise SystemExit(run_script("convert"))
 
-from functools import partial
-
-from robofeed.convert import (
-    Conversion,
-    Frames,
-    Options,
-    conversion_table,
-    for_each_job,
-    path_jobs,
-    profile_jobs,
-)
-from robofeed.support.text import Table
-from robofeed.tasks import artifacts
-from robofeed.tasks.cluster import using_cluster
-from robofeed.tasks.conversion import convert_one
-from robofeed.tasks.datasets import find_at, find_datasets, open_profile
+from robofeed.convert.pipeline import Conversion
+from robofeed.convert.run import ConvertRequest, run_conversion
 from robofeed.tasks.policy import pipeline_flow
+from robofeed.tasks.runner import TASKS
 
 
 @pipeline_flow("convert-dataset")
@@ -43,6 +30,7 @@ def convert_dataset(
     prune: bool = False,
     exclude: list[str] | None = None,
     cluster: str | None = None,
+    replace: bool = False,
 ) -> list[Conversion]:
     """Convert each dataset into its LMDB store, store/NAME, or into another format.
 
@@ -64,22 +52,6 @@ def convert_dataset(
         prune: Free the space of a store's replaced episodes.
         exclude: Patterns or exclude lists of the episodes of source to leave out.
         cluster: The address of a Dask scheduler, in place of the profile's cluster.
+        replace: Let new recordings replace stored episodes of the same name.
     """
-    options = Options(to, Frames.asked(frames, quality, resize), verify, prune, n_workers)
-    if source is None:
-        loaded = open_profile(profile, root)
-        jobs = profile_jobs(loaded, find_datasets(loaded), options, only)
-    else:
-        find = partial(find_at, recipe=recipe, format=format, exclude=exclude)
-        loaded, datasets = find(source)
-        others = [(path, find(path)[1]) for path in merge or ()]
-        jobs = path_jobs([(source, datasets), *others], destination, options, only)
-    with using_cluster(loaded, cluster):
-        outcomes = for_each_job(jobs, lambda job: convert_one(job, options))
-    conversions = list(outcomes.done.values())
-    if conversions:
-        notes = [(done.dataset, note) for done in conversions for note in done.notes]
-        said = [Table("What to know", ("dataset", "note"), notes)] if notes else []
-        artifacts.publish("stores", loaded.name, [conversion_table(conversions), *said])
-    outcomes.raise_if_failed(conversions)
-    return conversions
+    return run_conversion(ConvertRequest.of(locals()), TASKS)

@@ -7,13 +7,14 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
 import logging
 
+from robofeed.data.mixture import Mixture
 from robofeed.errors import RunFailed
 from robofeed.flows.compute_stats import compute_stats
 from robofeed.flows.convert_dataset import convert_dataset
-from robofeed.tasks.datasets import find_stale_statistics, find_unconverted, open_profile
+from robofeed.stats.freshness import last_options
+from robofeed.tasks.datasets import find_stale_statistics, find_unconverted
 from robofeed.tasks.policy import pipeline_flow
-from robofeed.training import readiness
-from robofeed.training.inventory import Inventory
+from robofeed.tasks.runner import TASKS
 
 _log = logging.getLogger(__name__)
 
@@ -29,16 +30,16 @@ def ingest(
         root: A folder of recordings, in place of the profile's root.
         n_workers: Processes to use; by default every core.
     """
-    loaded, failure = open_profile(profile, root), None
-    inventory = Inventory(loaded)
-    if behind := find_unconverted(inventory):
+    loaded, failure = TASKS.open_profile(profile, root), None
+    mixture = Mixture(loaded, n_workers)
+    if behind := find_unconverted(mixture):
         try:
             convert_dataset(profile, root, n_workers, only=behind)
         except RunFailed as error:  # The other datasets' statistics are still worth having.
             failure = error
-        inventory.forget()
-    if find_stale_statistics(inventory):
-        compute_stats(profile, root, n_workers, **readiness.last_stats_options(loaded))
+        mixture.forget()
+    if find_stale_statistics(mixture):
+        compute_stats(profile, root, n_workers, **last_options(loaded))
     elif not behind:
         _log.info("Nothing is new.")
     if failure:

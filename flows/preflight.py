@@ -5,11 +5,11 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
     raise SystemExit(run_script("preflight"))
 
+from robofeed.data.mixture import Mixture
 from robofeed.hardware.findings import Finding
 from robofeed.tasks.checks import check_data, check_hardware, conclude
-from robofeed.tasks.datasets import open_profile
 from robofeed.tasks.policy import pipeline_flow
-from robofeed.training.inventory import Inventory
+from robofeed.tasks.runner import TASKS
 
 
 @pipeline_flow("preflight")
@@ -27,8 +27,8 @@ def preflight(
         n_workers: Processes to use; by default every core.
         dry_run: Say what would be done to a CAN interface, and change nothing.
     """
-    loaded = open_profile(profile, root)
+    loaded = TASKS.open_profile(profile, root)
     findings = check_hardware(loaded, dry_run=dry_run)
-    findings += check_data(Inventory(loaded), prepared=False, n_workers=n_workers)
+    findings += check_data(Mixture(loaded, n_workers), prepared=False, n_workers=n_workers)
     conclude(loaded, findings)
     return findings

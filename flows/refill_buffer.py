@@ -8,15 +8,16 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 import logging
 from functools import partial
 
-from robofeed.data.batch import for_each_dataset
+from robofeed.data.discovery import find_recordings
+from robofeed.data.spec import warn_of_typos
 from robofeed.errors import RunFailed
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.buffer.status import Status
 from robofeed.support.text import counted
-from robofeed.tasks.buffer import fill_up, open_buffer, publish_status, refresh, survey_dataset
+from robofeed.tasks.buffer import fill_up, open_buffer, publish_status, refresh
 from robofeed.tasks.companion import buffer_filled
-from robofeed.tasks.datasets import find_datasets, open_profile
 from robofeed.tasks.policy import pipeline_flow
+from robofeed.tasks.runner import TASKS
 from robofeed.tasks.stopping import stop_requests
 
 # Rounds double in length up to an hour, so that a week leaves fewer than 200 task runs.
@@ -47,10 +48,11 @@ def refill_buffer(
         clean_dirty: First make the drawn samples clean, so that they are delivered again.
         seed: Orders the episodes, in place of the profile's seed.
     """
-    loaded = open_profile(profile, root)
+    loaded = TASKS.open_profile(profile, root)
+    warn_of_typos(specs := TASKS.step("find datasets", partial(find_recordings, loaded)))
     with Refill(loaded, seed=seed, n_workers=n_workers) as refill:
         # Without one of its datasets the mixture would be another, so nothing is written.
-        for_each_dataset(find_datasets(loaded), partial(survey_dataset, refill)).raise_if_failed()
+        TASKS.for_each_dataset("survey", specs, refill.add).raise_if_failed()
         open_buffer(refill, reset=reset, clean_dirty=clean_dirty)
         with stop_requests() as stop:
             fill_up(refill, stop)

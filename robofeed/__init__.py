@@ -10,8 +10,11 @@ from robofeed.errors import DataError, PassingFault, RobofeedError, UsageError
 from robofeed.support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from robofeed.data.dataset import Dataset, open_dataset
+    from robofeed.checks.run import check_dataset
+    from robofeed.convert.run import convert_dataset
+    from robofeed.data.dataset import Dataset, open_dataset, open_mixture
     from robofeed.data.episode import Episode
+    from robofeed.inspection.overview import inspect_dataset
     from robofeed.profile import load_profile
     from robofeed.stats import compute_stats
     from robofeed.stats.normalizer import Normalizer
@@ -25,9 +28,13 @@ __all__ = [
     "PassingFault",
     "RobofeedError",
     "UsageError",
+    "check_dataset",
     "compute_stats",
+    "convert_dataset",
+    "inspect_dataset",
     "load_profile",
     "open_dataset",
+    "open_mixture",
 ]
 
 # Loaded on first use, so that `robofeed --help` does not wait for NumPy and pydantic.
@@ -35,8 +42,12 @@ _HOMES = {
     "Dataset": "data.dataset",
     "Episode": "data.episode",
     "Normalizer": "stats.normalizer",
+    "check_dataset": "checks.run",
     "compute_stats": "stats",
+    "convert_dataset": "convert.run",
+    "inspect_dataset": "inspection.overview",
     "load_profile": "profile",
     "open_dataset": "data.dataset",
+    "open_mixture": "data.dataset",
 }
 __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 FaultKind = Literal["unreadable", "checksum", "missing_key", "width", "undecodable"]
 Fault = TypeVar("Fault", bound="RobofeedError")
@@ -38,6 +38,10 @@ class UsageError(RobofeedError):
 
 class DataError(RobofeedError):
     """A recording or an output is missing or damaged; trying again will not help."""
+
+
+class NoRecordings(DataError):
+    """A path is missing, or holds no episode. A store may still stand for it."""
 
 
 class PassingFault(RobofeedError):
@@ -140,7 +144,8 @@ def combine_faults(faults: Iterable[RobofeedError], *, most: int = 5) -> Robofee
 class RunFailed(RobofeedError):
     """Some of a run's work failed. Each cause has been logged, and the rest was finished."""
 
-    def __init__(self, summary: str, causes: Iterable[object] = (), result: object = None) -> None:
-        super().__init__("\n".join([summary, *map(str, causes)]))
+    def __init__(self, summary: str, causes: Iterable[Any] = (), result: object = None) -> None:
+        self.causes = list(causes)
+        super().__init__("\n".join([summary, *map(str, self.causes)]))
         self.summary = summary
         self.result = result

@@ -13,9 +13,9 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from robofeed.data.listing import Progress
 from robofeed.support import console
 from robofeed.support.text import Table
+from robofeed.support.workers import Progress
 
 _UPDATE_SECONDS = 2.0
 

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 
-from robofeed.data.mixture import DatasetSpec
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.buffer.status import Status, buffer_status
 from robofeed.support.text import counted
@@ -12,13 +11,6 @@ from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
 
 _log = logging.getLogger(__name__)
-
-
-@retried_task("survey {dataset.name}")
-def survey_dataset(refill: Refill, dataset: DatasetSpec) -> None:
-    with artifacts.progress(f"survey {dataset.name}", "episodes") as progress:
-        found = refill.add(dataset, progress)
-    _log.info("%s: %s to sample.", dataset.name, counted(len(found.places), "episode"))
 
 
 @retried_task("prepare buffer")

@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from robofeed.data.mixture import Mixture, relisting_on_fault
 from robofeed.errors import RobofeedError, RunFailed
 from robofeed.hardware.can import check_can
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.gpus import check_gpus
 from robofeed.profile import Profile
 from robofeed.tasks import artifacts
-from robofeed.tasks.datasets import take_inventory
+from robofeed.tasks.datasets import find_datasets
 from robofeed.tasks.policy import retried_task
 from robofeed.training import readiness, room
-from robofeed.training.inventory import Inventory
 from robofeed.training.preflight import passed, preflight_table
 
 _log = logging.getLogger(__name__)
@@ -54,23 +54,23 @@ def check_hardware(profile: Profile, *, dry_run: bool = False) -> list[Finding]:
     return [*findings, _finding("GPUs", partial(check_gpus, profile.preflight.gpus))]
 
 
-def check_data(inventory: Inventory, *, prepared: bool, n_workers: int | None) -> list[Finding]:
+def check_data(mixture: Mixture, *, prepared: bool, n_workers: int | None) -> list[Finding]:
     """Check data and disk. Unless `prepared`, what `train` would prepare is only a warning."""
-    profile = inventory.profile
+    profile = mixture.profile
 
     def check(name: str, question: Callable[..., Finding], *about: Any, **how: Any) -> Finding:
         def ask() -> Finding:
-            with inventory.forgetting_on_fault():
+            with relisting_on_fault(mixture):
                 return question(profile, *about, **how)
 
         return _finding(name, ask)
 
     try:
-        take_inventory(inventory)
+        find_datasets(mixture)
     except RobofeedError as error:
         findings = [Finding("datasets", "fail", error.message, error.fix)]
     else:
-        specs = inventory.specs()
+        specs = mixture.datasets
         findings = [
             check(f"dataset {spec.name}", readiness.check_dataset, spec, n_workers)
             for spec in specs
@@ -78,7 +78,7 @@ def check_data(inventory: Inventory, *, prepared: bool, n_workers: int | None) -
         if passed(findings):
             findings += [
                 check("statistics", readiness.check_stats, specs, prepared=prepared),
-                check(profile.feed, readiness.check_feed, prepared=prepared, inventory=inventory),
+                check(profile.feed, readiness.check_feed, prepared=prepared, mixture=mixture),
             ]
     return [
         *findings,

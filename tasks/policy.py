@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def retried_task(
-    run_name: str, *, delays: Sequence[float] = DATASET_DELAYS
+    run_name: str, *, delays: Sequence[float] = DATASET_DELAYS, name: str | None = None
 ) -> Callable[[Callable[Parameters, Result]], Task[Parameters, Result]]:
     """Make a task that is tried again, with backoff, after a passing fault and no other."""
 
@@ -50,7 +50,7 @@ def retried_task(
                 raise fault from error
 
         return task(
-            name=function.__name__.replace("_", "-"),
+            name=name or function.__name__.replace("_", "-"),
             task_run_name=run_name,
             retries=len(delays),
             retry_delay_seconds=list(delays) or 0,

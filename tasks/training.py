@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 
+from robofeed.data.mixture import Mixture, relisting_on_fault
 from robofeed.errors import RunFailed
 from robofeed.hardware.leases import lease_gpus
 from robofeed.hardware.monitor import GpuMonitor
@@ -13,7 +14,6 @@ from robofeed.profile import Profile
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
 from robofeed.tasks.stopping import stop_requests
-from robofeed.training.inventory import Inventory
 from robofeed.training.process import run_job
 from robofeed.training.record import RunFolder
 from robofeed.training.starvation import FeedWatch
@@ -22,9 +22,9 @@ _log = logging.getLogger(__name__)
 
 
 @retried_task("record the data")
-def record_data(folder: RunFolder, inventory: Inventory) -> None:
-    with inventory.forgetting_on_fault():
-        folder.keep_data(inventory.specs())
+def record_data(folder: RunFolder, mixture: Mixture) -> None:
+    with relisting_on_fault(mixture):
+        folder.keep_data(mixture.datasets)
 
 
 @retried_task("run the command", delays=())

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import robofeed
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.feed.buffer.refill import Refill
 from robofeed.torch import BufferDataset
 from robofeed.training.readiness import check_feed
@@ -32,7 +32,7 @@ def profile_of(here, slots=64, **settings):
 
 def fill(profile):
     with Refill(profile, n_workers=1) as refill:
-        for dataset in find_mixture(profile):
+        for dataset in find_recordings(profile):
             refill.add(dataset)
         refill.open()
         return refill.round(one_pass=True).produced
@@ -75,7 +75,7 @@ def test_a_store_keeps_its_recipe_and_says_what_only_it_holds(here):
 def test_a_store_beside_its_source_does_not_count_twice(here):
     write_dataset(here.folder / "data/cups")
     here.run("robofeed", "convert", "data/cups", "data/cups_store")
-    assert [dataset.name for dataset in find_mixture(profile_of(here))] == ["cups"]
+    assert [dataset.name for dataset in find_recordings(profile_of(here))] == ["cups"]
 
 
 def test_an_exclude_list_keeps_edits_and_serves_commands_on_a_path(here):

@@ -12,7 +12,7 @@ import pytest
 from robofeed import DataError, UsageError, open_dataset
 from robofeed.checks import check_datasets, describe, write_exclude_list
 from robofeed.checks.findings import from_fault
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.profile import load_profile
 from tests.support import aloha, hdf5_layouts
 from tests.support.any_format import KEYS, STEPS, WRITERS, episode
@@ -121,7 +121,7 @@ def test_a_planted_fault_is_found_and_nothing_else(tmp_path, format, fault):
     checked = check(folder)
     assert outline(checked) == [(severity, kind, name and getattr(KEYS[format], name), step)]
     (finding,), second = checked.findings, open_dataset(folder)[1]
-    assert (finding.episode, finding.file) == (second.id, second._recording.part.file.path)
+    assert (finding.episode, finding.file) == (second.id, second._reader.recording.part.file.path)
     assert finding.message in describe(checked)
 
 
@@ -312,7 +312,7 @@ def test_a_profile_takes_the_exclude_list(tmp_path):
     profile.write_text("root: root\nexclude: bad.yaml\n")
 
     def kept():
-        (spec,) = find_mixture(load_profile(profile))
+        (spec,) = find_recordings(load_profile(profile))
         return sorted(entry.id for part in spec.everything().parts for entry in part.entries)
 
     assert write_exclude_list([check(tmp_path / "root")], listed) == (1, 1)

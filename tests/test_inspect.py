@@ -13,7 +13,7 @@ from PIL import Image
 
 from robofeed import open_dataset
 from robofeed.cli import main
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.feed.buffer.refill import Refill
 from robofeed.inspection import describe, inspect_datasets
 from robofeed.profile import load_profile
@@ -258,7 +258,7 @@ def test_a_buffer(tmp_path, run):
     )
     profile = load_profile(tmp_path / "p.yaml")
     with Refill(profile, n_workers=1) as refill:
-        refill.add(*find_mixture(profile))
+        refill.add(*find_recordings(profile))
         refill.open()
     status, out, _ = run("inspect", profile.buffer_folder)
     assert status == 0 and "0 of 6" in out

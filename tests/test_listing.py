@@ -1,55 +1,63 @@
-"""Long folders are listed in packed rows, which must give what plain lists would."""
+"""Episodes are listed in Arrow columns, which must give what plain Python would."""
 
-import os
 import pickle
 import random
 import re
-import shutil
-import tracemalloc
+from fnmatch import fnmatchcase
 
-import pytest
-from hypothesis import given
+import numpy as np
+import pyarrow as pa
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from robofeed.data.listing import list_dataset
 from robofeed.formats.base import Entry, Part
-from robofeed.formats.detect import find_dataset
-from robofeed.formats.parts import Parts
-from robofeed.support import rows
-from robofeed.support.sources import File, Folder
-from tests.support.aloha import write_dataset
+from robofeed.formats.listing import Listing, in_source_order
+from robofeed.support.columns import glob_matches, text_column, texts
+from robofeed.support.sources import File, Folder, natural_key
+
+NAMES = st.text("ab019_/.-[]*!^\\ \n杯\udcff", max_size=6)
 
 
-@given(st.integers(0, 3 * rows.BLOCK + 1), st.text(st.characters()))
-def test_rows_come_back_by_index_and_in_order(count, text):
-    plain = [[f"{text}\udcff{number}", -1, 2**70 + number] for number in range(count)]
-    packed = rows.Rows(plain)
-    assert (len(packed), list(packed)) == (count, plain)
-    for index in random.Random(0).sample(range(-count, count), min(count, 20)):
-        assert packed[index] == plain[index]
-    with pytest.raises(IndexError):
-        packed[count]
-
-
-@pytest.mark.parametrize("count", [0, 127, 128, 400, 601])
-def test_a_folder_gives_each_file_as_the_system_does(tmp_path, monkeypatch, count):
-    monkeypatch.setattr("robofeed.support.rows._SORTED_AT_ONCE", 200)
-    names = [f"{('take', 'take 日', 'x')[n % 3]}_{n}.bin" for n in range(count)]
+def test_a_folder_gives_each_file_as_the_system_does(tmp_path):
+    names = [f"{('take', 'take 日', 'x')[n % 3]}_{n}.bin" for n in range(130)]
     for number, name in enumerate(names):
         (tmp_path / name).write_bytes(bytes(number))
     (tmp_path / "inner").mkdir()
     files = Folder(tmp_path).files
     names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), name))
-    expected = [File.at(tmp_path / name) for name in names]
     assert list(files) == names
-    assert list(files.values()) == [files[name] for name in names] == expected
-    assert not any(name in files for name in ("", "inner", "take_1.bin", "zz"))
+    assert list(files.values()) == [File.at(tmp_path / name) for name in names]
 
 
-def test_parts_of_every_shape_are_kept_equal():
+@settings(max_examples=300)
+@given(st.lists(st.tuples(NAMES, NAMES)))
+@example([(name, "") for name in ("a010", "a9", "a", "a!", "a10", "a0", "a00", "1" * 40, "2")])
+def test_columns_sort_in_natural_order(pairs):
+    files, ids = (text_column([pair[at] for pair in pairs]) for at in (0, 1))
+    ordered = in_source_order(pa.table({"file": files, "id": ids}))
+    wanted = sorted(pairs, key=lambda pair: tuple(map(natural_key, pair)))
+    assert list(zip(texts(ordered["file"]), texts(ordered["id"]), strict=True)) == wanted
+
+
+@settings(max_examples=500)
+@given(st.lists(NAMES, max_size=8), st.lists(st.text("ab1*?[]!^-\\.杯\udcff", max_size=6)))
+@example(
+    ["a[1].h5", "a1.h5", "]", "-", "杯"], ["a[1].h5", "a[[]1].h5", "[]]", "[!]]", "[b-a]", "?"]
+)
+def test_patterns_match_as_fnmatch_does(names, patterns):
+    found = glob_matches(text_column(names), list(dict.fromkeys(patterns)))
+    assert {(pattern, row) for pattern, rows in found for row in rows} == {
+        (pattern, row)
+        for pattern in patterns
+        for row, name in enumerate(names)
+        if name == pattern or fnmatchcase(name, pattern)
+    }
+
+
+def test_parts_of_every_shape_come_back_equal():
     def part(name, folder="/a/", reader=print, companions=(), entries=None, size=7):
         entries = entries or (Entry(name),)
-        return Part(name, File(folder + name, 7, 9, "tag"), entries, reader, size, companions)
+        return Part(name, File(folder + name, 7, 9, "tag", 5), entries, reader, size, companions)
 
     odd = [
         part("b/x"),
@@ -64,29 +72,7 @@ def test_parts_of_every_shape_are_kept_equal():
         part("x")._replace(file=File("/a/shard", 7, 9)),
     ]
     plain = random.Random(0).choices([*odd, *(part(f"e{n}") for n in range(8))], k=500)
-    packed = Parts(plain)
-    assert list(packed) == list(pickle.loads(pickle.dumps(packed))) == plain  # noqa: S301
-    assert (packed[-1], packed[300:100:-7]) == (plain[-1], plain[300:100:-7])
-    assert packed.episodes == sum(len(each.entries) for each in plain)
-
-
-def test_a_listing_takes_a_few_bytes_a_file(tmp_path):
-    write_dataset(tmp_path / "data")
-    (tmp_path / "many").mkdir()
-    shutil.copy(tmp_path / "data" / "episode_0.hdf5", tmp_path / "one")
-    for number in range(3000):
-        os.link(tmp_path / "one", tmp_path / "many" / f"episode_{number}.hdf5")
-    list_dataset(find_dataset(tmp_path / "data"))  # For the imports.
-    tracemalloc.start()
-    try:
-        listing = list_dataset(find_dataset(tmp_path / "many")).matching([], ["episode_7.*"])
-        held, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert held < 60 * 3000
-    batches, _ = listing.batches(2)
-    names = [part.name for batch in batches for part in batch]
-    assert names == [f"episode_{number}.hdf5" for number in range(3000) if number != 7]
-    assert listing.unmatched(["episode_7.*", "episode_8.*", "many/episode_9.hdf5"]) == {
-        "episode_7.*"
-    }
+    wanted = [(each._replace(entries=(entry,)), entry) for each in plain for entry in each.entries]
+    listing = pickle.loads(pickle.dumps(Listing.of(plain)))  # noqa: S301
+    assert list(listing.episodes(np.arange(len(wanted)))) == wanted
+    assert list(listing.episodes(np.array([300]))) == [wanted[300]]

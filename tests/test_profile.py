@@ -2,7 +2,7 @@
 
 import pytest
 
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, UsageError
 from robofeed.profile import load_profile
 from tests.support.aloha import write_dataset
@@ -83,7 +83,7 @@ def test_a_root_gives_every_dataset_and_entries_adjust_or_add(tmp_path):
     for folder in ("data/cups", "data/kitchen/pans", "data/plates", "extra/forks"):
         write_dataset(tmp_path / folder, [33], cameras=())
     entries = "[{name: cups, weight: 3}, {name: dishes, path: plates}, extra/forks]"
-    specs = find_mixture(load(tmp_path, f"root: data\ndatasets: {entries}\n"))
+    specs = find_recordings(load(tmp_path, f"root: data\ndatasets: {entries}\n"))
     assert [(s.name, str(s.path.relative_to(tmp_path)), s.settings.weight) for s in specs] == [
         ("cups", "data/cups", 3),
         ("dishes", "data/plates", 1),
@@ -91,15 +91,15 @@ def test_a_root_gives_every_dataset_and_entries_adjust_or_add(tmp_path):
         ("kitchen-pans", "data/kitchen/pans", 1),
     ]
     with pytest.raises(UsageError, match="Did you mean 'cups'"):
-        find_mixture(load(tmp_path, "root: data\ndatasets: [{name: cup}]\n"))
+        find_recordings(load(tmp_path, "root: data\ndatasets: [{name: cup}]\n"))
 
 
 def test_episodes_are_selected_by_pattern_list_and_length(tmp_path):
     write_dataset(tmp_path / "data", [33, 34, 35, 36, 60], cameras=())
     (tmp_path / "bad.yaml").write_text("exclude: [data/episode_1.hdf5]\n")
     entry = "{path: data, exclude: '*_2.hdf5', length: {max: 50}}"
-    (spec,) = find_mixture(load(tmp_path, f"exclude: bad.yaml\ndatasets: [{entry}]\n"))
+    (spec,) = find_recordings(load(tmp_path, f"exclude: bad.yaml\ndatasets: [{entry}]\n"))
     assert [steps for _, _, steps in spec.training().visit(len)] == [33, 36]
-    (spec,) = find_mixture(load(tmp_path, "root: data\nexclude: '*'\n"))
+    (spec,) = find_recordings(load(tmp_path, "root: data\nexclude: '*'\n"))
     with pytest.raises(DataError, match="leave no episode"):
         spec.training()

@@ -13,7 +13,7 @@ import psutil
 
 import robofeed
 from benchmarks.harness import Bench, Row, seconds
-from robofeed.convert import convert
+from robofeed.convert.store import convert_table
 from robofeed.support.remote.paths import Url, as_path
 
 
@@ -64,7 +64,7 @@ def _statistics(path: str) -> None:
 
 
 def _convert(source: Path, store: Path) -> None:
-    convert(robofeed.open_dataset(source)._listing, store, n_workers=1)
+    convert_table(robofeed.open_dataset(source)._table, store, n_workers=1)
 
 
 def _read_frames(path: str) -> None:

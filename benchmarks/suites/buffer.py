@@ -19,7 +19,7 @@ from benchmarks import floors
 from benchmarks.baselines import RDT, rdt_fill
 from benchmarks.harness import Bench, Row, in_fresh_process
 from benchmarks.workloads import ALOHA_CAMERAS, JACO_RECIPE
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.feed.buffer.activity import Activity
 from robofeed.feed.buffer.consumer import Consumer
 from robofeed.feed.buffer.manifest import Manifest
@@ -124,7 +124,7 @@ def _profile(
 @contextmanager
 def _refill(profile: Profile) -> Iterator[Refill]:
     with Refill(profile, n_workers=1) as refill:
-        refill.add(find_mixture(profile)[0])
+        refill.add(find_recordings(profile)[0])
         refill.open()
         yield refill
 

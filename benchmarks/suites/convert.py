@@ -13,8 +13,9 @@ import imagecodecs
 from benchmarks import floors
 from benchmarks.harness import Bench, Row, in_fresh_process, in_turns, seconds
 from robofeed import open_dataset
-from robofeed.convert import Frames, convert
+from robofeed.convert.store import convert_table
 from robofeed.images import frames
+from robofeed.images.recoding import Frames
 
 _CP = "cp and sync"
 
@@ -86,7 +87,7 @@ def _convert(
 ) -> float:
     """Give the processor time that this process spent."""
     before = sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
-    convert(open_dataset(source)._listing, store, frames=settings, n_workers=n_workers)
+    convert_table(open_dataset(source)._table, store, frames=settings, n_workers=n_workers)
     return float(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]) - before)
 
 

@@ -19,8 +19,8 @@ from benchmarks.baselines import ACT, RDT, Draw, act_draw, rdt_hdf5_draw
 from benchmarks.harness import Bench, Row, seconds, warm
 from benchmarks.workloads import ALOHA_CAMERAS
 from robofeed.compat.act import EpisodicDataset, get_norm_stats
-from robofeed.convert import convert
-from robofeed.data.mixture import find_mixture
+from robofeed.convert.store import convert_table
+from robofeed.data.discovery import find_recordings
 from robofeed.demo.episodes import ensure_episodes
 from robofeed.images import frames
 from robofeed.profile import Profile, load_profile
@@ -160,8 +160,8 @@ def _profile(bench: Bench, source: Path, feed: str, **sample: Any) -> Profile:
 
 
 def _convert(profile: Profile) -> None:
-    for spec in find_mixture(profile):
-        convert(spec.everything(), profile.store_folder(spec.name))
+    for spec in find_recordings(profile):
+        convert_table(spec.everything(), profile.store_folder(spec.name))
 
 
 def _draws(dataset: MixtureDataset) -> Draw:

@@ -22,7 +22,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import Bench, Row
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.demo.writers import Take, write_aloha
 from robofeed.errors import UsageError
 from robofeed.feed.buffer.activity import DISK_FULL, Activity, participants, total
@@ -123,7 +123,7 @@ def _words(episode: int) -> str:
 
 def _produce(profile: Profile, *, one_pass: bool) -> None:
     with Refill(profile, n_workers=1) as refill:
-        refill.add(find_mixture(profile)[0])
+        refill.add(find_recordings(profile)[0])
         refill.open()
         refill.round(one_pass=one_pass)
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from robofeed.bench.contenders import Contender
 from robofeed.bench.readers import Layout
 from robofeed.bench.settings import Settings
-from robofeed.convert import Frames, convert, export
-from robofeed.convert.export import RECORD
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing, list_dataset
-from robofeed.formats.base import Entry, Part
+from robofeed.convert.export import RECORD, export
+from robofeed.convert.store import convert_table
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable, list_episodes
 from robofeed.formats.detect import find_dataset
 from robofeed.formats.writing import STORE, find_target
+from robofeed.images.recoding import Frames
 from robofeed.support.workers import worker_pool
 
 _WINDOW_EPISODES = 200
@@ -28,22 +28,18 @@ _WINDOWS = 5000
 @dataclass(frozen=True)
 class Copy:
     contender: Contender
-    listing: Listing
+    table: EpisodeTable
     episodes: Sequence[int]
     """Their numbers here, in the order of the sample."""
     write_seconds: Sequence[float] = ()
     notes: Sequence[str] = ()
 
-    @cached_property
-    def places(self) -> list[tuple[Part, Entry]]:
-        return list(self.listing.places())
-
-    def episode(self, number: int) -> Episode:
-        return self.listing.view.episode(*self.places[number])
+    def episode(self, number: int) -> EpisodeReader:
+        return self.table.ref(number).open()
 
     @cached_property
     def files(self) -> list[Path]:
-        found = self.listing.path.rglob("*")
+        found = self.table.path.rglob("*")
         return sorted(file for file in found if file.is_file() and file.name != RECORD)
 
     @cached_property
@@ -53,7 +49,7 @@ class Copy:
     @cached_property
     def arrays(self) -> dict[str, str]:
         """The key of each array of numbers, by a name that it has in every format."""
-        recording = self.episode(self.episodes[0])._recording
+        recording = self.episode(self.episodes[0]).recording
         roles = {recording.conventions.state: "state", recording.conventions.action: "action"}
         return {
             roles.get(key, key.replace("/", ".")): key
@@ -65,13 +61,13 @@ class Copy:
     @cached_property
     def cameras(self) -> dict[str, tuple[int, int]]:
         """The height and width of each, by its key."""
-        cameras = self.episode(self.episodes[0])._roles.values()
+        cameras = self.episode(self.episodes[0]).roles.values()
         return {camera.key: (camera.height, camera.width) for camera in cameras}
 
     def layout(self, arrays: Collection[str]) -> Layout:
-        places = [(part.file.path, entry.locator) for part, entry in self.places]
+        places = [(ref.part.file.path, ref.entry.locator) for ref in self.table]
         keys = [self.arrays[name] for name in arrays]
-        return Layout(str(self.listing.path), self.contender.format, places, keys, self.cameras)
+        return Layout(str(self.table.path), self.contender.format, places, keys, self.cameras)
 
     def windows(self, seed: int) -> list[tuple[int, int]]:
         """Draw episodes and steps, so that each step of those episodes is as likely."""
@@ -83,11 +79,13 @@ class Copy:
 
 
 def find_copy(contender: Contender, folder: Path) -> Copy:
-    listing = list_dataset(find_dataset(folder, contender.format))
-    return Copy(contender, listing, range(listing.episodes))
+    table = list_episodes(find_dataset(folder, contender.format))
+    return Copy(contender, table, range(len(table)))
 
 
-def write_copy(contender: Contender, sample: Listing, folder: Path, settings: Settings) -> Copy:
+def write_copy(
+    contender: Contender, sample: EpisodeTable, folder: Path, settings: Settings
+) -> Copy:
     """Write the sample, each time in a fresh process. A slow write is not repeated."""
     times: list[float] = []
     while not times or (len(times) < settings.repeats and times[0] < settings.seconds):
@@ -99,21 +97,21 @@ def write_copy(contender: Contender, sample: Listing, folder: Path, settings: Se
     found = find_copy(contender, folder)
     episodes = found.episodes
     if contender.format == STORE:  # It has an order of its own; the others keep the sample's.
-        numbers = {entry.id: number for number, (_, entry) in enumerate(found.places)}
-        episodes = [numbers[entry.id] for _, entry in sample.places()]
-    return Copy(contender, found.listing, episodes, times, notes)
+        numbers = {id: number for number, id in enumerate(found.table.ids())}
+        episodes = [numbers[id] for id in sample.ids()]
+    return Copy(contender, found.table, episodes, times, notes)
 
 
 def _write(
-    contender: Contender, sample: Listing, folder: Path, n_workers: int | None
+    contender: Contender, sample: EpisodeTable, folder: Path, n_workers: int | None
 ) -> tuple[float, Sequence[str]]:
     # Imports, the source's and the writer's, come before the clock starts.
-    sample.view.episode(sample.parts[0], sample.parts[0].entries[0])._roles  # noqa: B018
+    sample.ref(0).open().roles  # noqa: B018
     if contender.format != STORE:
         find_target(contender.format)
     frames, start = Frames(contender.frames), time.perf_counter()
     if contender.format == STORE:
-        done = convert(sample, folder, frames=frames, n_workers=n_workers)
+        done = convert_table(sample, folder, frames=frames, n_workers=n_workers)
     else:
         done = export([sample], folder, contender.format, frames=frames, n_workers=n_workers)
     return time.perf_counter() - start, done.notes

@@ -10,8 +10,8 @@ import numpy as np
 
 from robofeed.bench.copies import Copy
 from robofeed.convert.mapping import Mapped
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable
 from robofeed.formats.writing import STORE, find_target
 
 _PIXEL_BYTES = 200 << 20
@@ -28,18 +28,18 @@ class Loss(NamedTuple):
 
 
 class Pair(NamedTuple):
-    original: Episode
-    copy: Episode
+    original: EpisodeReader
+    copy: EpisodeReader
     cameras: Mapping[str, str]
     """The original's key for each of the copy's."""
 
 
-def loss_from_sample(sample: Listing, copy: Copy) -> Loss:
+def loss_from_sample(sample: EpisodeTable, copy: Copy) -> Loss:
     pairs = []
-    for part, number in zip(sample.parts, copy.episodes, strict=True):
-        original = sample.view.episode(part, part.entries[0])
+    for ref, number in zip(sample, copy.episodes, strict=True):
+        original = ref.open()
         if copy.contender.format == STORE:
-            cameras = {camera.key: camera for camera in original._roles.values()}
+            cameras = {camera.key: camera for camera in original.roles.values()}
         else:
             cameras = Mapped(original, find_target(copy.contender.format)).cameras
         pairs.append(Pair(original, copy.episode(number), {k: c.key for k, c in cameras.items()}))
@@ -85,7 +85,7 @@ def compare(pairs: Sequence[Pair]) -> Loss:
     sizes = (
         len(pair.original) * camera.height * camera.width * 3
         for pair in pairs
-        for camera in map(pair.original._camera, pair.cameras.values())
+        for camera in map(pair.original.camera, pair.cameras.values())
     )
     # Odd, so that a video with a keyframe every second frame is not judged on those alone.
     stride = math.ceil(sum(sizes) / _PIXEL_BYTES) | 1
@@ -95,14 +95,14 @@ def compare(pairs: Sequence[Pair]) -> Loss:
         if len(original) != len(copy):
             return Loss("other lengths")
         for key, source in cameras.items():
-            if key not in (camera.key for camera in copy._roles.values()):
+            if key not in (camera.key for camera in copy.roles.values()):
                 return Loss("lacks a camera")
             for step in range(0, len(original), stride):
                 wanted, found = original.frame(source, step), copy.frame(key, step)
                 count += 1
                 if wanted.shape != found.shape:
                     return Loss("other sizes")
-                if original._camera(source).depth:
+                if original.camera(source).depth:
                     depth_differs |= not np.array_equal(wanted, found, equal_nan=True)
                     continue
                 values += wanted.size

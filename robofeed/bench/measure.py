@@ -17,10 +17,10 @@ from robofeed.bench.results import Comparison, Row
 from robofeed.bench.sample import take_sample
 from robofeed.bench.settings import Settings
 from robofeed.bench.trial import Order, Trial
-from robofeed.data.listing import Progress
-from robofeed.data.mixture import DatasetSpec
+from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.support.text import byte_size, counted
+from robofeed.support.workers import Progress
 
 _REFERENCES = ("rlds", "store", "hdf5", "ffv1")
 """Which prepared folder stands for the original: the first of these that there is."""
@@ -65,7 +65,7 @@ class _Bench:
         sample = take_sample(everything, settings)
         cut = f", cut to {settings.max_steps:,} steps at most" if settings.max_steps else ""
         about = (
-            f"{sample.listing.episodes:,} of {counted(everything.episodes, 'episode')}{cut}: "
+            f"{len(sample.table):,} of {counted(len(everything), 'episode')}{cut}: "
             f"{counted(sample.steps, 'step')}, {byte_size(sample.pixel_bytes)} of pixels"
         )
         seconds = len(settings.contenders) * (settings.repeats + sample.pixel_bytes / _WRITE_RATE)
@@ -74,8 +74,8 @@ class _Bench:
             with self._trying(contender):
                 _log.info("%s: Writing %s.", self._name, contender.name)
                 folder = self._scratch / contender.folder / "sample"
-                copy = write_copy(contender, sample.listing, folder, settings)
-                self._enter(copy, partial(loss_from_sample, sample.listing))
+                copy = write_copy(contender, sample.table, folder, settings)
+                self._enter(copy, partial(loss_from_sample, sample.table))
                 self._notes += [f"{contender.name}: {note}" for note in copy.notes]
         return about
 

@@ -42,23 +42,22 @@ class Reader(Protocol):
 
 class Robofeed:
     def __init__(self, layout: Layout) -> None:
-        from robofeed.data.listing import list_dataset
+        from robofeed.data.table import list_episodes
         from robofeed.formats.detect import find_dataset
 
         self._layout = layout
-        self._listing = list_dataset(find_dataset(layout.path, layout.format))
-        self._places = list(self._listing.places())
+        self._refs = list(list_episodes(find_dataset(layout.path, layout.format)))
 
     def trajectory(self, episode: int) -> Loaded:
-        opened = self._listing.view.episode(*self._places[episode])
-        kept, keys = opened.recorded_steps, (*self._layout.arrays, *self._layout.cameras)
-        return {key: opened.array(key)[kept.start : kept.stop] for key in keys}
+        opened = self._refs[episode].open()
+        keys = (*self._layout.arrays, *self._layout.cameras)
+        return {key: opened.array(key)[: len(opened)] for key in keys}
 
     def window(self, episode: int, step: int) -> Loaded:
-        opened = self._listing.view.episode(*self._places[episode])
-        rows = opened.recorded_steps[step : step + WINDOW_STEPS]
+        opened = self._refs[episode].open()
+        rows = slice(step, min(step + WINDOW_STEPS, len(opened)))
         return {
-            **{key: opened.array(key)[rows.start : rows.stop] for key in self._layout.arrays},
+            **{key: opened.array(key)[rows] for key in self._layout.arrays},
             **{key: [opened.frame(key, step)] for key in self._layout.cameras},
         }
 

@@ -1,21 +1,26 @@
-"""A benchmark of several datasets, and the folder that its results go in."""
+"""The benchmark stage, which `robofeed bench` and its flow run."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from robofeed.bench import page, sheets
 from robofeed.bench.contenders import CONTENDERS
 from robofeed.bench.measure import compare_formats
 from robofeed.bench.results import Comparison
 from robofeed.bench.settings import Settings
-from robofeed.data.listing import Progress
-from robofeed.data.mixture import DatasetSpec
-from robofeed.errors import DataError, UsageError, suggest
+from robofeed.bench.tables import tables
+from robofeed.data.discovery import find_recordings, profile_for_path
+from robofeed.data.runner import Runner
+from robofeed.data.spec import DatasetSpec, named, warn_of_typos
+from robofeed.errors import DataError, UsageError
 from robofeed.profile import DatasetSettings
 from robofeed.support.drafts import drafts_in
 from robofeed.support.files import locked
+from robofeed.support.workers import Progress
 
 PAGE = "format_comparison.html"
 _SCRATCH = ".robofeed-bench"
@@ -35,34 +40,41 @@ def prepared_datasets(exp_dir: str) -> list[DatasetSpec]:
     return [DatasetSpec(name, top, DatasetSettings(path=str(top))) for name in names]
 
 
-def chosen(specs: Sequence[DatasetSpec], names: Sequence[str] | None) -> list[DatasetSpec]:
-    by_name = {spec.name: spec for spec in specs}
-    for name in names or ():
-        if name not in by_name:
-            raise UsageError(f"There is no dataset '{name}'.", fix=suggest(name, by_name))
-    return [by_name[name] for name in dict.fromkeys(names or by_name)]
+def run_benchmark(given: Mapping[str, Any], runner: Runner) -> list[Comparison]:
+    """Compare the formats on each dataset. `given` are the parameters of `benchmark-formats`."""
+    settings, out = Settings.of(given), Path()
+    if settings.exp_dir is not None:
+        find = partial(prepared_datasets, settings.exp_dir)
+    elif given["path"] is not None:
+        profile = profile_for_path(given["path"], given["recipe"], format=given["format"])
+        find = partial(find_recordings, profile)
+    else:
+        profile = runner.open_profile(given["profile"], given["root"])
+        find, out = partial(find_recordings, profile), Path(profile.output, "reports")
+    warn_of_typos(found := runner.step("find datasets", find))
+    specs, comparisons = named(found, given["dataset_names"]), list[Comparison]()
+    with _results_folder(specs, settings, given["out"] or out) as (folder, scratch):
 
+        def save(name: str, comparison: Comparison) -> None:
+            comparisons.append(comparison)
+            sheets.add_to_sheets(folder, comparison)
+            page.write_page(folder / PAGE, comparisons)
+            runner.publish("formats", name, tables(comparison))
 
-class Run:
-    """Saves each dataset's results as soon as they are there."""
+        def measure(spec: DatasetSpec, progress: Progress | None) -> Comparison:
+            return compare_formats(spec, settings, scratch, progress)
 
-    def __init__(self, settings: Settings, out: Path, scratch: Path) -> None:
-        self.comparisons: list[Comparison] = []
-        self._settings = settings
-        self._out = out
-        self._scratch = scratch
-
-    def measure(self, spec: DatasetSpec, progress: Progress | None = None) -> Comparison:
-        return compare_formats(spec, self._settings, self._scratch, progress)
-
-    def save(self, comparison: Comparison) -> None:
-        self.comparisons.append(comparison)
-        sheets.add_to_sheets(self._out, comparison)
-        page.write_page(self._out / PAGE, self.comparisons)
+        outcomes = runner.for_each_dataset("measure", specs, measure, "turns", then=save)
+    if comparisons:
+        _log.info("The page is %s, and the CSV files are beside it.", folder / PAGE)
+    outcomes.raise_if_failed(comparisons)
+    return comparisons
 
 
 @contextmanager
-def start_run(specs: Sequence[DatasetSpec], settings: Settings, out: str | Path) -> Iterator[Run]:
+def _results_folder(
+    specs: Sequence[DatasetSpec], settings: Settings, out: str | Path
+) -> Iterator[tuple[Path, Path]]:
     """Check that the results can be saved, and keep other benchmarks out of their folder."""
     folder = Path(out).expanduser().resolve()
     for spec in specs:
@@ -78,7 +90,4 @@ def start_run(specs: Sequence[DatasetSpec], settings: Settings, out: str | Path)
     (folder / _SCRATCH).mkdir(parents=True, exist_ok=True)
     busy = f"{folder}: another benchmark is running here."
     with locked(folder / _SCRATCH / "lock", busy=busy), drafts_in(folder / _SCRATCH) as scratch:
-        run = Run(settings, folder, scratch)
-        yield run
-    if run.comparisons:
-        _log.info("The page is %s, and the CSV files are beside it.", folder / PAGE)
+        yield folder, scratch

@@ -6,58 +6,56 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from robofeed.bench.settings import EPISODES, Settings
-from robofeed.data.listing import Listing
+from robofeed.data.selection import by_chance
+from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.errors import DataError
 from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording
-from robofeed.formats.parts import Parts
+from robofeed.formats.listing import Listing
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, Frame
-from robofeed.support.files import hash_text
 
 _PIXEL_BYTES = 1 << 30
 """Unless a number of episodes is asked for, a sample ends once it decodes to this much."""
 
 
 class Sample(NamedTuple):
-    listing: Listing
+    table: EpisodeTable
     steps: int
     pixel_bytes: int
 
 
-def take_sample(listing: Listing, settings: Settings) -> Sample:
+def take_sample(table: EpisodeTable, settings: Settings) -> Sample:
     """Take a seeded sample of the episodes that the recipe keeps, as a single split."""
-    places = list(listing.places())
-    by_chance = sorted(enumerate(places), key=lambda at: hash_text(at[1][1].id, settings.seed))
     chosen: dict[int, Part] = {}
     steps = pixel_bytes = 0
-    for number, (part, listed) in by_chance:
+    for number, part, listed, options, _ in table.refs(by_chance(table, settings.seed)):
         entry = listed._replace(splits=())
         part = part._replace(entries=(entry,))
-        episode = listing.view.episode(part, entry)
-        if not listing.view.keeps(episode):
+        episode = EpisodeRef(number, part, entry, options).open()
+        if options.reason_to_drop(episode):
             continue
-        if settings.max_steps and episode._recording.steps > settings.max_steps:
+        if settings.max_steps and episode.recording.steps > settings.max_steps:
             part = part._replace(reader=partial(_Head, part.reader, settings.max_steps))
-            episode = listing.view.episode(part, entry)
-        if not len(episode) or not listing.view.keeps(episode):
+            episode = EpisodeRef(number, part, entry, options).open()
+        if not len(episode) or options.reason_to_drop(episode):
             continue
         chosen[number] = part
         steps += len(episode)
-        for camera in episode._roles.values():
+        for camera in episode.roles.values():
             pixel_bytes += len(episode) * camera.height * camera.width * 3
             if not frames.is_video(camera):  # Else the first format would pay for the disk.
                 for step in range(len(episode)):
-                    episode._encoded(camera, step)
+                    episode.encoded(camera, step)
         full = settings.episodes is None and pixel_bytes >= _PIXEL_BYTES
         if full or len(chosen) == (settings.episodes or EPISODES):
             break
     if not chosen:
         raise DataError(
-            f"{listing.path}: there is no episode to measure.",
+            f"{table.path}: there is no episode to measure.",
             fix="Check the recipe's filters, and --max_steps.",
         )
-    parts = Parts(chosen[number] for number in sorted(chosen))
-    return Sample(replace(listing, parts=parts), steps, pixel_bytes)
+    listing = Listing.of(chosen[number] for number in sorted(chosen))
+    return Sample(replace(table, listing=listing, links={}), steps, pixel_bytes)
 
 
 class _Head(Recording):

@@ -3,11 +3,12 @@
 from robofeed.checks.exclude_list import check_exclude_list_name, write_exclude_list
 from robofeed.checks.findings import Checked, Finding
 from robofeed.checks.report import describe
-from robofeed.checks.run import check_datasets
+from robofeed.checks.run import as_json, check_datasets
 
 __all__ = [
     "Checked",
     "Finding",
+    "as_json",
     "check_datasets",
     "check_exclude_list_name",
     "describe",

@@ -12,11 +12,11 @@ import xxhash
 from robofeed.checks import values
 from robofeed.checks.findings import Finding, from_fault
 from robofeed.checks.pixels import check_frames
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, FaultKind, UsageError
 from robofeed.images.frames import Array
 from robofeed.inspection.signals import has_step_rows, is_clock, source_keys, vector_keys
-from robofeed.recipes.vectors import FIELDS
 
 MAX_ARRAY_VALUES = 1 << 23
 """A larger array that is neither state nor action, such as a mask a step, is not read."""
@@ -77,15 +77,15 @@ class SharedOutlines:
         return examined
 
 
-def examine(episode: Episode, *, pixels: bool, verify: bool) -> Examined:
+def examine(episode: EpisodeReader, *, pixels: bool, verify: bool) -> Examined:
     """Run every check that needs no other episode. Raises `DataError` if it does not open."""
     return _Examination(episode).run(pixels, verify)
 
 
 class _Examination:
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: EpisodeReader) -> None:
         self._episode = episode
-        self._recording = recording = episode._recording
+        self._recording = recording = episode.recording
         self._result = Examined(recording.steps, recording.conventions.trailing_row)
         self._findings = self._result.findings
         self._sources = {name: source_keys(episode, name) for name in FIELDS}
@@ -159,7 +159,7 @@ class _Examination:
         recording, shapes = self._recording, self._result.shapes
         at_fault = {finding.key for finding in self._findings if finding.severity == "error"}
         for name, keys in self._sources.items():
-            pieces = getattr(self._episode._recipe, name)
+            pieces = getattr(self._episode.recipe, name)
             if not pieces and not (keys and recording.has_array(keys[0])):
                 self._result.absent[name] = keys[0] if keys else ""
                 continue
@@ -171,9 +171,11 @@ class _Examination:
             missing = next((key for key in keys if key not in shapes), None)
             label = name if pieces else keys[0]
             with self._noting(missing or label, "missing_key" if missing else "unreadable"):
-                built = self._episode._finite_vectors(name).values
+                built = self._episode.finite_vectors(name).values
                 # Where both are read from one array, it is one signal.
-                self._signals.setdefault(label, (self._episode.recorded_steps.start, built))
+                self._signals.setdefault(
+                    label, (int(next(iter(self._episode.recorded_steps), 0)), built)
+                )
 
     def _check_signals(self) -> None:
         hashed = xxhash.xxh3_128()
@@ -204,7 +206,7 @@ class _Examination:
                         self._findings += values.timestamps(key, value)
 
     def _check_cameras(self, pixels: bool) -> None:
-        recording, choices = self._recording, self._episode._recipe.cameras
+        recording, choices = self._recording, self._episode.recipe.cameras
         chosen = {choice.name for choice in (choices or {}).values()}
         for camera in recording.cameras.values():
             vital = choices is None or not chosen.isdisjoint((camera.name, camera.key))
@@ -217,7 +219,7 @@ class _Examination:
                     self._findings += check_frames(recording, camera, self._moves)
         for name in sorted(chosen):
             with self._noting(name, "missing_key"):
-                self._episode._recorded(name)
+                self._episode.recorded_camera(name)
 
     def _moves(self, steps: range) -> bool:
         """Judge by the state alone where there is one: a command may move nothing."""

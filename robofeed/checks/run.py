@@ -1,92 +1,112 @@
 """Check every dataset below a path, on all cores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from robofeed.checks.agreement import Seen, compare
-from robofeed.checks.episode import Examined, SharedOutlines, examine
+from robofeed.checks.episode import SharedOutlines, examine
 from robofeed.checks.findings import Checked, from_fault
 from robofeed.checks.store import check_store
-from robofeed.data.listing import Listing, Progress, list_dataset
-from robofeed.errors import DataError, PassingFault, RobofeedError
-from robofeed.formats.base import Entry, Part
-from robofeed.formats.detect import Found, find_datasets
-from robofeed.inspection.sweep import sweep
-from robofeed.recipes.model import Recipe, load_recipe
-from robofeed.support.workers import count_workers
+from robofeed.data.dataset import Dataset, table_of
+from robofeed.data.loop import READ_FAULTS, visit
+from robofeed.data.selection import open_table
+from robofeed.data.table import EpisodeTable
+from robofeed.errors import DataError, PassingFault, UsageError
+from robofeed.formats.detect import find_datasets
+from robofeed.recipes.model import RecipeSource, load_recipe
+from robofeed.support.columns import numbers
+from robofeed.support.workers import Progress, count_workers
 
 _SECONDS_AN_EPISODE = 0.004
 _BYTES_A_SECOND = 20e6
 _CHECKSUMS_COVER_FRAMES = ("rlds", "vla")
 
-_Outcome = tuple[Part, Entry, Examined | RobofeedError | None]
-
 
 def check_datasets(
-    path: str | Path,
+    source: str | Path | Dataset,
     *,
-    recipe: str | Path | dict[str, Any] | None = None,
+    recipe: RecipeSource | None = None,
     format: str | None = None,
     quick: bool = False,
     n_workers: int | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Checked]:
-    """Check each dataset at or below a path. With `quick`, the frames' bytes are not read."""
-    chosen = None if recipe is None else load_recipe(recipe)
-    for found in find_datasets(path, format):
-        checked = Checked(found.name, found.path, found.format.name, quick)
+    """Check a `Dataset`, or each dataset at or below a path."""
+    listers: list[tuple[Checked, Callable[[], EpisodeTable]]]
+    if not isinstance(source, Dataset):
+        chosen = None if recipe is None else load_recipe(recipe)
+        listers = [
+            (Checked(d.name, d.path, d.format.name, quick), partial(open_table, d, chosen))
+            for d in find_datasets(source, format)
+        ]
+    elif recipe or format:
+        fix = "Give them to `open_dataset`."
+        raise UsageError("`recipe` and `format` go with a path, not with a `Dataset`.", fix=fix)
+    else:
+        table = table_of(source)
+        listers = [(Checked(table.name, table.path, table.format, quick), lambda: table)]
+    for checked, lister in listers:
+        path = str(checked.path)
         try:
-            _check(checked, found, chosen, n_workers, progress)
+            if checked.format == "store":
+                checked.findings += check_store(checked.path, quick=quick, n_workers=n_workers)
+            _check_episodes(checked, lister(), n_workers, progress)
         except (DataError, PassingFault) as fault:
-            checked.findings.append(from_fault(fault, origin=str(found.path)))
-        checked.findings = [replace(f, file=f.file or str(found.path)) for f in checked.findings]
+            checked.findings.append(from_fault(fault, origin=path))
+        checked.findings = [replace(f, file=f.file or path) for f in checked.findings]
         yield checked
 
 
-def _check(
-    checked: Checked,
-    found: Found,
-    recipe: Recipe | None,
-    n_workers: int | None,
-    progress: Progress | None,
+def check_dataset(
+    path_or_dataset: str | Path | Dataset,
+    *,
+    recipe: RecipeSource | None = None,
+    format: str | None = None,
+    quick: bool = False,
+    n_workers: int | None = None,
+) -> dict[str, Any]:
+    """Find the faults in recordings. Gives what `robofeed check --json` prints.
+
+    With `quick`, the frames and the checksums that cover them are not read.
+    """
+    how: dict[str, Any] = {"recipe": recipe, "format": format, "quick": quick}
+    return as_json(check_datasets(path_or_dataset, **how, n_workers=n_workers))
+
+
+def as_json(datasets: Iterable[Checked]) -> dict[str, Any]:
+    return {"schema": "robofeed-check", "version": 1, "datasets": [d.record() for d in datasets]}
+
+
+def _check_episodes(
+    checked: Checked, table: EpisodeTable, n_workers: int | None, progress: Progress | None
 ) -> None:
     quick, findings = checked.quick, checked.findings
-    if checked.format == "store":
-        findings += check_store(found.path, quick=quick, n_workers=n_workers)
-    listing = list_dataset(found, recipe, allow_incomplete=True)
-
-    episodes, shared = [], SharedOutlines()
-    for part, entry, outcome in _examine(listing, quick, n_workers, progress):
-        file = part.file.path
-        if outcome is None:
-            checked.dropped += 1
-            continue
-        checked.episodes += 1
-        if isinstance(outcome, RobofeedError):
-            finding = from_fault(outcome, origin=_origin(outcome.message, file))
-            findings.append(replace(finding, file=file, episode=entry.id))
-            continue
-        seen = Seen(file, entry, shared.share(outcome))
-        findings += map(seen.place, outcome.findings)
-        if outcome.steps:
-            episodes.append(seen)
+    size = 0 if quick else numbers(table["bytes"])[table.rows].sum()
+    seconds = len(table) * _SECONDS_AN_EPISODE + size / _BYTES_A_SECOND
+    verify = not quick or table.format not in _CHECKSUMS_COVER_FRAMES
+    work, workers = (
+        partial(examine, pixels=not quick, verify=verify),
+        count_workers(n_workers, seconds=seconds),
+    )
+    episodes, shared, checked.dropped = [], SharedOutlines(), int((~table.kept).sum())
+    for ref, outline, fault, dropped in visit(table, work, workers, progress, collect=READ_FAULTS):
+        file = ref.part.file.path
+        checked.dropped += bool(dropped)
+        checked.episodes += not dropped
+        if fault:
+            finding = from_fault(fault, origin=_origin(fault.message, file))
+            findings.append(replace(finding, file=file, episode=ref.entry.id))
+        elif not dropped:
+            seen = Seen(file, ref.entry, shared.share(outline))
+            findings += map(seen.place, outline.findings)
+            if outline.steps:
+                episodes.append(seen)
     findings += compare(episodes)
-    order = {entry.id: i for i, entry in enumerate(e for p in listing.parts for e in p.entries)}
+    order = {id: number for number, id in enumerate(table.ids())}
     findings.sort(key=lambda finding: order.get(finding.episode or "", -1))
-
-
-def _examine(
-    listing: Listing, quick: bool, n_workers: int | None, progress: Progress | None
-) -> Iterator[_Outcome]:
-    pixels = 0 if quick else sum(part.size for part in listing.parts)
-    seconds = listing.episodes * _SECONDS_AN_EPISODE + pixels / _BYTES_A_SECOND
-    workers = count_workers(n_workers, seconds=seconds)
-    verify = not quick or listing.format not in _CHECKSUMS_COVER_FRAMES
-    work = partial(examine, pixels=not quick, verify=verify)
-    return sweep(listing, work, workers, progress)
 
 
 def _origin(message: str, file: str) -> str:

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import xxhash
 
 from robofeed.checks.findings import Finding, from_fault
-from robofeed.errors import explain_os_error
+from robofeed.errors import DataError, explain_os_error
+from robofeed.formats.store.index import CACHE, read_cache_file
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
 from robofeed.support.workers import count_workers, map_batches
 
@@ -21,8 +23,13 @@ def check_store(store: Path, *, quick: bool, n_workers: int | None) -> Iterator[
     if manifest.published is None:
         message = "the first conversion into this store has not ended"
         yield Finding("warning", "incomplete", message, fix="Run the conversion again.")
+    try:
+        read_cache_file(store)
+    except DataError as fault:
+        file = str(store / CACHE)
+        yield replace(from_fault(fault, origin=file), kind="checksum", file=file)
     work = 0 if quick else sum(shard.size for shard in manifest.shards)
-    workers = count_workers(n_workers, seconds=work / _BYTES_A_SECOND)
+    workers = min(len(manifest.shards), count_workers(n_workers, seconds=work / _BYTES_A_SECOND))
     check = partial(_check_shard, store.resolve(), quick)
     outcomes = dict(map_batches(check, manifest.shards, workers))
     yield from filter(None, (outcomes[index] for index in sorted(outcomes)))

@@ -19,6 +19,7 @@ COMMANDS = {
     "demo": "Run the whole pipeline on generated episodes.",
     "init": "Write editable profiles and Prefect's files into this folder.",
     "inspect": "Say what a dataset, a store or a buffer holds.",
+    "episodes": "List every episode, kept or not, with the reason.",
     "check": "Find the faults in a dataset or a store.",
     "stats": "Compute normalisation statistics.",
     "convert": "Convert datasets into the LMDB store, or into another format.",

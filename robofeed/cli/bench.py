@@ -60,38 +60,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    asked = settings.Settings.of(vars(options))
+    from robofeed.bench.run import run_benchmark
+
+    settings.Settings.of(vars(options))  # Refuses wrong flags before a server starts.
     show = partial(show_comparisons, as_markdown=options.markdown)
     place = options.exp_dir if options.path is None else options.path
     if options.path is None:
         running.only_with_path(options, "recipe", "format")
     if not running.wants_flow(options, place):
-        return running.show_result(partial(_at_once, options, asked), show)
+        return running.run_at_once(partial(run_benchmark, vars(options)), show)
     if place is None:
         running.announce_profile(options)
     return running.run_flow("benchmark_formats", options, show)
-
-
-def _at_once(options: argparse.Namespace, asked: settings.Settings) -> "list[Comparison]":
-    from robofeed.bench.run import chosen, prepared_datasets, start_run
-    from robofeed.data.batch import for_each_dataset
-    from robofeed.data.mixture import DatasetSpec, find_at_path
-    from robofeed.support.workers import retry_dataset
-
-    if asked.exp_dir is not None:
-        found = prepared_datasets(asked.exp_dir)
-    else:
-        _, found = find_at_path(options.path, options.recipe, format=options.format)
-    specs = chosen(found, options.dataset_names)
-    with start_run(specs, asked, options.out or ".") as run:
-
-        def measure(spec: DatasetSpec) -> None:
-            with console.progress(spec.name, "turns") as progress:
-                run.save(retry_dataset(partial(run.measure, spec, progress)))
-
-        outcomes = for_each_dataset(specs, measure)
-    outcomes.raise_if_failed(run.comparisons)
-    return run.comparisons
 
 
 def show_comparisons(comparisons: "Sequence[Comparison]", *, as_markdown: bool = False) -> None:

@@ -54,8 +54,7 @@ def run(options: argparse.Namespace) -> int:
         )
     failed = sum(bool(checked.errors) for checked in datasets)
     if options.json:
-        records = [checked.record() for checked in datasets]
-        print(json.dumps({"schema": "robofeed-check", "version": 1, "datasets": records}, indent=1))
+        print(json.dumps(checks.as_json(datasets), indent=1))
     else:
         print(*map(checks.describe, datasets), sep="\n\n\n")
         if len(datasets) > 1:

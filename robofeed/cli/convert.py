@@ -10,7 +10,7 @@ from robofeed.formats.writing import STORE, TARGETS
 from robofeed.support import console
 
 if TYPE_CHECKING:
-    from robofeed.convert import Conversion, Job, Options
+    from robofeed.convert.pipeline import Conversion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resize", metavar="HEIGHTxWIDTH", help="the size to store every frame at")
     add("--verify", action="store_true", help="then compare every value with the source")
     add("--prune", action="store_true", help="then free the space of a store's replaced episodes")
+    add(
+        "--replace",
+        action="store_true",
+        help="let new recordings replace stored ones of their name",
+    )
     flags.add_profile(parser)
     flags.add_flow(parser)
     flags.add_cluster(parser)
@@ -47,39 +52,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from robofeed.convert import Frames, Options
+    from robofeed.convert.run import ConvertRequest, run_conversion
 
-    frames = Frames.asked(options.frames, options.quality, options.resize)
-    how = Options(options.to, frames, options.verify, options.prune, options.n_workers)
     options.destination = options.paths.pop() if len(options.paths) > 1 else None
     options.source, *options.merge = options.paths or [None]
+    request = ConvertRequest.of(vars(options))
     if not running.wants_flow(options, options.source):
-        return running.show_result(partial(_at_once, options, how), show_conversions)
+        return running.run_at_once(partial(run_conversion, request), show_conversions)
     if options.source is None:
         running.only_with_path(options, "recipe", "format", "exclude")
         running.announce_profile(options)
     return running.run_flow("convert_dataset", options, show_conversions)
 
 
-def _at_once(options: argparse.Namespace, how: "Options") -> "list[Conversion]":
-    from robofeed.convert import for_each_job, path_jobs, run_job
-    from robofeed.data.mixture import find_at_path
-    from robofeed.support.workers import retry_dataset
-
-    def convert_one(job: "Job") -> "Conversion":
-        with console.progress(job.name, "episodes") as progress:
-            return retry_dataset(partial(run_job, job, how, progress))
-
-    find = partial(
-        find_at_path, recipe=options.recipe, format=options.format, exclude=options.exclude
-    )
-    sources = [(path, find(path)[1]) for path in options.paths]
-    outcomes = for_each_job(path_jobs(sources, options.destination, how, options.only), convert_one)
-    outcomes.raise_if_failed(list(outcomes.done.values()))
-    return list(outcomes.done.values())
-
-
 def show_conversions(conversions: "Sequence[Conversion]") -> None:
-    from robofeed.convert import conversion_table
+    from robofeed.convert.pipeline import conversion_table
 
     console.print_table(conversion_table(conversions))

@@ -49,10 +49,7 @@ def run(options: argparse.Namespace) -> int:
             )
         )
     if options.json:
-        records = [overview.record() for overview in overviews]
-        print(
-            json.dumps({"schema": "robofeed-inspect", "version": 1, "datasets": records}, indent=1)
-        )
+        print(json.dumps(inspection.as_json(overviews), indent=1))
     else:
         print(*map(inspection.describe, overviews), sep="\n\n\n")
     if preview:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from robofeed.errors import RunFailed, UsageError
 
 if TYPE_CHECKING:
+    from robofeed.data.runner import Runner
     from robofeed.profile import Profile
 
 DEFAULT_PROFILE = "pretrain"
@@ -79,6 +80,13 @@ def show_result(work: Callable[[], Any], show: Callable[[Any], None]) -> int:
         raise
     show(result)
     return 0
+
+
+def run_at_once(stage: Callable[["Runner"], Any], show: Callable[[Any], None]) -> int:
+    """Run a stage in this process, without Prefect."""
+    from robofeed.data.runner import Runner
+
+    return show_result(lambda: stage(Runner(show_progress=True)), show)
 
 
 def run_flow(name: str, options: argparse.Namespace, show: Callable[[Any], None]) -> int:

@@ -43,37 +43,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from robofeed.stats.request import Request
+    from robofeed.stats.request import StatsRequest, run_statistics
 
-    Request.of(vars(options))
+    request = StatsRequest.of(vars(options))
     show = partial(show_statistics, as_json=options.json)
     if not running.wants_flow(options, options.path):
-        return running.show_result(partial(_at_once, options), show)
+        return running.run_at_once(partial(run_statistics, request), show)
     if options.path is None:
         running.only_with_path(options, "recipe", "format", "space", "split", "exclude")
         running.announce_profile(options)
     return running.run_flow("compute_stats", options, show)
-
-
-def _at_once(options: argparse.Namespace) -> "Document":
-    from robofeed.data.batch import for_each_dataset
-    from robofeed.data.mixture import DatasetSpec, find_at_path
-    from robofeed.stats.request import Request
-    from robofeed.support.workers import retry_dataset
-
-    profile, specs = find_at_path(
-        options.path, options.recipe, options.space, options.split, options.format, options.exclude
-    )
-    run = Request.of(vars(options)).start(profile, specs)
-
-    def summarise(spec: DatasetSpec) -> None:
-        with console.progress(spec.name, "episodes") as progress:
-            retry_dataset(partial(run.add, spec, progress))
-
-    outcomes = for_each_dataset(run.specs, summarise)
-    document = run.finish(outcomes.failed)
-    outcomes.raise_if_failed(document)
-    return document
 
 
 def show_statistics(document: "Document", *, as_json: bool = False) -> None:

@@ -29,10 +29,9 @@ from robofeed.compat.helpers import (
     replace_timestamp,
     set_seed,
 )
-from robofeed.data.dataset import Exclude
-from robofeed.data.episode import Episode
+from robofeed.data.dataset import Patterns
+from robofeed.data.reader import EpisodeReader
 from robofeed.images.frames import Array
-from robofeed.recipes.timeline import count_real_actions
 from robofeed.stats.moments import episode_moments, merge
 from robofeed.support.sources import natural_key
 from robofeed.support.workers import retry_part
@@ -105,7 +104,7 @@ class EpisodicDataset(Dataset[Item]):
     @property
     def is_sim(self) -> bool:
         """The first episode's attribute `sim`, which upstream ACT's `load_data` also returns."""
-        return bool(self._episodes.open(self.episode_ids[0]).attributes.get("sim", False))
+        return bool(self._episodes.open(self.episode_ids[0]).recording.attributes.get("sim", False))
 
     def __len__(self) -> int:
         return len(self.episode_ids)
@@ -127,21 +126,21 @@ class EpisodicDataset(Dataset[Item]):
     def _measure(self, number: int) -> int:
         episode = self._episodes.open(number)
         if not (steps := retry_part(episode.__len__)):
-            raise episode._recording.fault("it has no steps")
+            raise episode.fault("it has no steps")
         return steps
 
-    def _read(self, step: int, episode: Episode) -> tuple[list[Array], Array, Array, int]:
+    def _read(self, step: int, episode: EpisodeReader) -> tuple[list[Array], Array, Array, int]:
         """Give a step's frames, qpos and actions, and how many of those actions are real."""
         frames = [episode.frame(name, step) for name in self.camera_names]
         if len({frame.shape for frame in frames}) > 1:
             shapes = zip(self.camera_names, (list(f.shape) for f in frames), strict=True)
-            raise episode._recording.fault(
+            raise episode.fault(
                 f"its cameras do not stack: {', '.join(f'{n} is {s}' for n, s in shapes)}",
                 "Name cameras of one size, or resize them with `robofeed convert --resize`.",
             )
         qpos, actions = _vectors(episode)
         first = max(0, step - self.action_bias)
-        end = count_real_actions(episode._recording, episode._recipe, episode.recorded_steps)
+        end = episode.real_actions
         return frames, qpos[step], actions[first:], end - first
 
     def _images(self, frames: list[Array]) -> Tensor:
@@ -171,7 +170,7 @@ def get_norm_stats(
     other_config: Mapping[str, Any] | None = None,
     *,
     recipe: RecipeChoice = None,
-    exclude: Exclude = (),
+    exclude: Patterns = (),
 ) -> dict[str, Array]:
     """Give the mean and the std (ddof 1, at least 0.01) of qpos and action over every step.
 
@@ -189,7 +188,7 @@ def get_norm_stats(
         widths = [qpos.shape[1], action.shape[1]]
         if widths != (usual := usual or widths):
             cause = f"its qpos and action have {widths} dimensions, where others have {usual}"
-            raise episode._recording.fault(cause)
+            raise episode.fault(cause)
         if len(qpos):
             rows.append(len(qpos))
             for name, values in (("action", action), ("qpos", qpos)):
@@ -217,7 +216,7 @@ def load_data(
     *,
     action_bias: int = 1,
     recipe: RecipeChoice = None,
-    exclude: Exclude = (),
+    exclude: Patterns = (),
 ) -> tuple[DataLoader[Item], DataLoader[Item], dict[str, Array]]:
     """Split the episodes at random, and give a loader for each side and the statistics of both.
 
@@ -270,7 +269,7 @@ def get_init_states(
         episode = NumberedEpisodes(dir, recipe).open(operator.index(episode_idx))
         qpos, action = retry_part(partial(_vectors, episode))
         if not len(qpos):
-            raise episode._recording.fault("it has no steps")
+            raise episode.fault("it has no steps")
         return qpos[0], action[0]
     file = Path(dir, "key_info.pkl")
     info = get_pkl_info(file)
@@ -295,8 +294,8 @@ def _numbers(
     return numbers
 
 
-def _vectors(episode: Episode) -> tuple[Array, Array]:
-    return episode._finite_vectors("state").values, episode._finite_vectors("action").values
+def _vectors(episode: EpisodeReader) -> tuple[Array, Array]:
+    return episode.finite_vectors("state").values, episode.finite_vectors("action").values
 
 
 def _loader(dataset: EpisodicDataset, batch_size: int, workers: int) -> DataLoader[Item]:

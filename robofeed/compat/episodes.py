@@ -6,9 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from robofeed.data.dataset import Dataset, Exclude, excluding
-from robofeed.data.episode import Episode
-from robofeed.data.listing import list_dataset
+from robofeed.data.dataset import Patterns, excluding
+from robofeed.data.loop import measure, raise_faults
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.selection import require_episodes, select
+from robofeed.data.table import list_episodes
 from robofeed.errors import DataError
 from robofeed.feed.recent import RecentEpisodes
 from robofeed.formats.detect import find_dataset
@@ -33,9 +35,11 @@ class NumberedEpisodes:
         self.path = path
         has_own_files = any(Path(path).expanduser().glob("episode_*.hdf5"))
         found = find_dataset(path, nested=not has_own_files)
-        listing = list_dataset(found, None if recipe is None else load_recipe(recipe))
-        self._dataset = Dataset(listing)
-        ids = [entry.id for part in self._dataset._parts for entry in part.entries]
+        self._table = select(list_episodes(found, None if recipe is None else load_recipe(recipe)))
+        if self._table.options.tests_content:
+            self._table, faults = measure(self._table)
+            raise_faults(faults)
+        ids = list(require_episodes(self._table, "the recipe leaves").ids())
         matches = ((_NUMBERED.fullmatch(id), index) for index, id in enumerate(ids))
         named = [(int(match[1]), index) for match, index in matches if match and by_name]
         self._indices = dict(sorted(named)) or {index: index for index in range(len(ids))}
@@ -44,18 +48,18 @@ class NumberedEpisodes:
             raise DataError(
                 f"{path}: {ids[twin]} has the number of another episode.", fix="Rename it."
             )
-        self._recent: RecentEpisodes[Episode] = RecentEpisodes()
+        self._recent: RecentEpisodes[EpisodeReader] = RecentEpisodes()
 
     @property
     def numbers(self) -> list[int]:
         return list(self._indices)
 
-    def excluded(self, exclude: Exclude) -> set[int]:
+    def excluded(self, exclude: Patterns) -> set[int]:
         """Give the numbers of the episodes that an `exclude` matches."""
-        kept = {entry.id for _, entry in excluding(self._dataset._listing, exclude).places()}
-        return {n for n, index in self._indices.items() if self._dataset[index].id not in kept}
+        kept = excluding(self._table, exclude).kept[self._table.rows]
+        return {number for number, index in self._indices.items() if not kept[index]}
 
-    def open(self, number: int) -> Episode:
+    def open(self, number: int) -> EpisodeReader:
         if number not in self._indices:
             numbers = self.numbers
             span = f", numbered from {numbers[0]} to {numbers[-1]}" if numbers else ""
@@ -63,11 +67,11 @@ class NumberedEpisodes:
                 f"{self.path}: there is no episode {number}.",
                 fix=f"Ask only for those that are there: it has {len(numbers)}{span}.",
             )
-        return self._dataset[self._indices[number]]
+        return self._table.ref(self._indices[number]).open()
 
-    def read(self, number: int, work: Callable[[Episode], Result]) -> Result:
+    def read(self, number: int, work: Callable[[EpisodeReader], Result]) -> Result:
         """Do work on an episode, which stays open for a while, and outlast a brief fault."""
         return retry_part(partial(self._read, number, work))
 
-    def _read(self, number: int, work: Callable[[Episode], Result]) -> Result:
+    def _read(self, number: int, work: Callable[[EpisodeReader], Result]) -> Result:
         return work(self._recent.get(number, lambda: (episode := self.open(number), episode)))

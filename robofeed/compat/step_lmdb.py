@@ -22,7 +22,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from robofeed.compat.episodes import NumberedEpisodes, RecipeChoice
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
 from robofeed.formats.stacking import stack
 from robofeed.formats.step_lmdb.recording import StepRecording
 from robofeed.images.frames import Array
@@ -96,7 +96,7 @@ class LMDBDataset(Dataset[Item]):
         at = int(self._starts.searchsorted(index, side="right")) - 1
         return self._numbers[at], index - int(self._starts[at])
 
-    def _window(self, first: int, episode: Episode) -> Item:
+    def _window(self, first: int, episode: EpisodeReader) -> Item:
         history, chunk, left = self.history_len, self.chunk_size, len(episode) - first
         rgbs = np.zeros((history, 3, *self._size), np.float32)
         for row in range(min(history, left)):
@@ -119,23 +119,23 @@ class LMDBDataset(Dataset[Item]):
             torch.from_numpy(distances.astype(np.float32)[..., None]),
         )
 
-    def _frame(self, step: int, episode: Episode) -> Array:
+    def _frame(self, step: int, episode: EpisodeReader) -> Array:
         frame = episode.frame(self._camera, step)
         if frame.shape != (*self._size, 3):
-            raise episode._recording.fault(
+            raise episode.fault(
                 f"'{self._camera}' is {list(frame.shape)} at step {step}, but `desired_rgb_shape` "
                 f"is {self._size}",
                 "Give the frames' own height and width, or use `robofeed convert --resize`.",
             )
         return frame
 
-    def _actions(self, episode: Episode, steps: range) -> Array:
-        recording, key = episode._recording, episode._recording.conventions.action
-        if isinstance(recording, StepRecording) and key and episode._recipe == _AS_RECORDED:
+    def _actions(self, episode: EpisodeReader, steps: range) -> Array:
+        recording, key = episode.recording, episode.recording.conventions.action
+        if isinstance(recording, StepRecording) and key and episode.recipe == _AS_RECORDED:
             # Each row is a pickle, so the whole episode would cost far more than the window.
             values = stack(recording, key, recording._values(key, steps)).reshape(len(steps), -1)
         else:
-            values = episode._vectors("action").values[steps.start : steps.stop]
+            values = episode.vectors("action").values[steps.start : steps.stop]
         if values.shape[1] != self.num_actions:
             raise recording.fault(
                 f"an action has {values.shape[1]} values, but `num_actions` is {self.num_actions}",
@@ -192,12 +192,12 @@ def _range_of(action_space: Sequence[Any]) -> tuple[Array, Array]:
     return low.astype(np.float32), np.asarray(high - low, np.float32)
 
 
-def _only_camera(episode: Episode) -> str:
-    cameras = episode.cameras
+def _only_camera(episode: EpisodeReader) -> str:
+    cameras = list(episode.roles)
     if "rgb" in cameras:
         return "rgb"
     if len(cameras) != 1:
-        raise episode._recording.fault(
+        raise episode.fault(
             f"it has {len(cameras)} cameras, and none is named 'rgb'",
             f"Pass one as `camera`: {', '.join(cameras)}." if cameras else "Check the path.",
         )

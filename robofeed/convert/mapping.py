@@ -8,14 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.vectors import Field
 from robofeed.formats.base import as_text
 from robofeed.formats.writing.base import Target
 from robofeed.formats.writing.values import Kind, as_utf8, normalised
 from robofeed.images.frames import Array, Camera
-from robofeed.recipes.columns import check_rows
 from robofeed.recipes.model import Piece
-from robofeed.recipes.vectors import Field
 
 _FIELDS: tuple[Field, ...] = ("state", "action")
 _LEROBOT_NUMBERS = ("frame_index", "episode_index", "index", "task_index")
@@ -51,9 +50,9 @@ class Outline:
 class Mapped:
     """An episode under a target's keys. Arrays are read only when they are asked for."""
 
-    def __init__(self, episode: Episode, target: Target) -> None:
+    def __init__(self, episode: EpisodeReader, target: Target) -> None:
         self._episode = episode
-        self._recording = episode._recording
+        self._recording = episode.recording
         self._target = target
         self._fields: dict[str, Field] = {}
         self._arrays: dict[str, str] = {}
@@ -89,10 +88,10 @@ class Mapped:
         """Give each step's instruction. In LeRobot it can change within an episode."""
         episode, recording = self._episode, self._recording
         instruction = as_utf8(episode.instruction)
-        if not self._from_lerobot or episode._recipe.instruction:
+        if not self._from_lerobot or episode.recipe.instruction:
             return [instruction] * len(episode)
         texts = json.loads(recording.attributes["tasks"])
-        numbers = recording.array("task_index").ravel()[episode.recorded_steps]
+        numbers = episode.at_steps("task_index").ravel()
         return [as_utf8(texts.get(str(number)) or instruction) for number in numbers.tolist()]
 
     @property
@@ -103,14 +102,13 @@ class Mapped:
 
     def _array(self, key: str) -> tuple[Array, str]:
         if key in self._fields:
-            return normalised(getattr(self._episode, self._fields[key]))
-        steps = self._episode.recorded_steps
-        return normalised(self._recording.array(self._arrays[key])[steps.start : steps.stop])
+            return normalised(self._episode.vectors(self._fields[key]).placed())
+        return normalised(self._episode.at_steps(self._arrays[key]))
 
     def _map_cameras(self) -> None:
-        roles = self._episode._roles
+        roles = self._episode.roles
         for name, camera in roles.items():
-            check_rows(self._recording, camera.key, self._recording.frame_count(camera))
+            self._episode.camera_rows(camera)  # Refuses a camera that lacks frames.
             colours = sum(not other.depth for other in self.cameras.values())
             key = self._target.camera_key(name.replace("/", "_"), camera, colours)
             while key in self.cameras:
@@ -129,7 +127,7 @@ class Mapped:
         replaced = set()
         for name in _FIELDS:
             usual = getattr(self._recording.conventions, name)
-            if getattr(self._episode._recipe, name) is None:
+            if getattr(self._episode.recipe, name) is None:
                 if usual is None or not self._recording.has_array(usual):
                     self._note("Missing, until a `--recipe` says which keys they are", name)
                     continue
@@ -142,13 +140,13 @@ class Mapped:
 
     def _only_regroups(self, name: Field, key: str) -> bool:
         """Tell whether a recipe's field is just the array under a key, which then needs no copy."""
-        pieces, info = getattr(self._episode._recipe, name), self._recording.arrays.get(key)
+        pieces, info = getattr(self._episode.recipe, name), self._recording.arrays.get(key)
         if not info or len(info.shape) != 2 or info.shape[0] != self._recording.steps:
             return False
         every = list(range(info.shape[1]))
         plain = all(p == Piece(key=key, columns=p.columns, place=p.place) for p in pieces)
         in_order = [column for piece in pieces for column in piece.columns or every] == every
-        return plain and in_order and self._episode._space is None
+        return plain and in_order and self._episode.space is None
 
     def _map_values(self, replaced: set[str]) -> None:
         recording, target, steps = self._recording, self._target, self._recording.steps
@@ -196,7 +194,7 @@ class Mapped:
 
     def _keeps_instructions(self, key: str) -> bool:
         """Tell whether a recorded array can stay as the target's instruction for each step."""
-        if self._episode._recipe.instruction or not self._recording.has_array(key):
+        if self._episode.recipe.instruction or not self._recording.has_array(key):
             return False
         values = self._recording.array(key)
         return values.ndim == 1 and values.dtype.kind in "OSU"

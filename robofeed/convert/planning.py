@@ -1,4 +1,4 @@
-"""Look at every episode before any is written: what the target will hold, and what it will not."""
+"""Plan an export: open every episode first, and decide what the target format will hold."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,10 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from robofeed.convert.mapping import Mapped, Outline
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing, View
-from robofeed.errors import DataError, RobofeedError, UsageError, combine_faults
-from robofeed.formats.base import Entry, Part
+from robofeed.data.loop import visit
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeRef, EpisodeTable
+from robofeed.errors import DataError, UsageError, combine_faults
+from robofeed.formats.identity import source_hint
 from robofeed.formats.writing.base import COPY, Plan, Schema, Target
 from robofeed.formats.writing.values import BYTES, Kind
 from robofeed.images import frames as codecs
@@ -23,48 +24,41 @@ _MOST_NAMED = 12
 Note = Callable[[str, str], None]
 
 
-class Seen(NamedTuple):
-    """What the survey found out about an episode."""
+class ExportEpisode(NamedTuple):
+    """An episode that will be written."""
 
     steps: int
     tasks: tuple[str, ...]
     control_hz: float | None
     outline: Outline
-
-
-class Source(NamedTuple):
-    """An episode that will be written."""
-
+    hint: int
     dataset: str
-    part: Part
-    entry: Entry
-    view: View
-    seen: Seen
+    ref: EpisodeRef
 
     @property
     def split(self) -> str:
-        splits = self.entry.splits
+        splits = self.ref.entry.splits
         return "train" if "train" in splits or not splits else splits[0]
 
 
 @dataclass(frozen=True)
-class Survey:
+class ExportPlan:
     """The episodes in the order that they are written, and what the user is told."""
 
-    sources: Sequence[Source]
+    sources: Sequence[ExportEpisode]
     plan: Plan
     notes: Sequence[str]
 
 
-def survey(
-    listings: Sequence[Listing], name: str, target: Target, frames: Frames, n_workers: int | None
-) -> Survey:
+def plan_export(
+    tables: Sequence[EpisodeTable], name: str, target: Target, frames: Frames, n_workers: int | None
+) -> ExportPlan:
     said: dict[str, dict[str, None]] = defaultdict(dict)
 
     def note(what: str, key: str) -> None:
         said[what][key] = None
 
-    sources, outlines = _look(listings, target, n_workers, note)
+    sources, outlines = _look(tables, target, n_workers, note)
     schema = Schema(
         _agree([o.arrays for o in outlines], target, target.holds, note),
         _agree([o.attributes for o in outlines], target, target.holds_attribute, note),
@@ -80,53 +74,54 @@ def survey(
     splits = list(dict.fromkeys(source.split for source in sources))
     if target.holds_splits:
         sources.sort(key=lambda source: splits.index(source.split))
-    divided = {source.dataset for source in sources if source.entry.splits}
+    divided = {source.dataset for source in sources if source.ref.entry.splits}
     for source in sources:
-        if source.dataset in divided and not source.entry.splits:
-            note("Written with the training episodes, though in no split", source.entry.id)
-        for split in source.entry.splits:
+        if source.dataset in divided and not source.ref.entry.splits:
+            note("Written with the training episodes, though in no split", source.ref.entry.id)
+        for split in source.ref.entry.splits:
             if target.holds_splits and split != source.split:
                 note("An episode can be in one split only, so some are no longer in", split)
             elif not target.holds_splits and splits != ["train"]:
                 note("These splits are written as one", split)
-        if target.needs_tasks and "" in source.seen.tasks:
+        if target.needs_tasks and "" in source.tasks:
             note(
                 "No `instruction` is recorded or set in a recipe, so the task is empty",
-                source.entry.id,
+                source.ref.entry.id,
             )
-    texts = dict.fromkeys(task for source in sources for task in source.seen.tasks)
+    texts = dict.fromkeys(task for source in sources for task in source.tasks)
     tasks = {task: number for number, task in enumerate(texts)}
     plan = Plan(name, schema, frames, _agree_on_rate(sources, target, note), tasks)
-    return Survey(sources, plan, [f"{what}: {_listed(keys)}." for what, keys in said.items()])
+    return ExportPlan(sources, plan, [f"{what}: {_listed(keys)}." for what, keys in said.items()])
 
 
-def _see(target: Target, episode: Episode) -> Seen:
-    mapped = Mapped(episode, target)
-    tasks = tuple(dict.fromkeys(mapped.tasks()))
-    return Seen(len(episode), tasks, episode.control_hz, mapped.outline())
+def _describe(
+    target: Target, episode: EpisodeReader
+) -> tuple[int, tuple[str, ...], float | None, Outline, int]:
+    mapped, recording = Mapped(episode, target), episode.recording
+    tasks, outline = tuple(dict.fromkeys(mapped.tasks())), mapped.outline()
+    hint = source_hint(recording.part, recording.entry, recording.linked_files())
+    return len(episode), tasks, episode.control_hz, outline, hint
 
 
 def _look(
-    listings: Sequence[Listing], target: Target, n_workers: int | None, note: Note
-) -> tuple[list[Source], list[Outline]]:
+    tables: Sequence[EpisodeTable], target: Target, n_workers: int | None, note: Note
+) -> tuple[list[ExportEpisode], list[Outline]]:
     sources, faults = [], []
     outlines: dict[str, Outline] = {}
-    for listing in listings:
-        for part, entry, seen in listing.visit(partial(_see, target), n_workers):
-            if isinstance(seen, RobofeedError):
-                faults.append(seen)
-            elif not seen.steps:
-                note("Left out, having no steps", entry.id)
+    for table in tables:
+        for ref, described, fault, dropped in visit(table, partial(_describe, target), n_workers):
+            if fault or dropped:
+                faults += [fault] if fault else []
+            elif not (source := ExportEpisode(*described, table.name, ref)).steps:
+                note("Left out, having no steps", ref.entry.id)
             else:
-                shared = seen._replace(
-                    outline=outlines.setdefault(repr(seen.outline), seen.outline)
-                )
-                sources.append(Source(listing.name, part, entry, listing.view, shared))
+                shared = outlines.setdefault(repr(source.outline), source.outline)
+                sources.append(source._replace(outline=shared))
     if faults:
         raise combine_faults(faults)
     if not sources:
         raise DataError(
-            f"{listings[0].path}: there is no episode to write.", fix="Check the recipe's filters."
+            f"{tables[0].path}: there is no episode to write.", fix="Check the recipe's filters."
         )
     return sources, list(outlines.values())
 
@@ -212,8 +207,8 @@ def _note_frames(camera: Camera, treatment: str, frames: Frames, note: Note) -> 
         note(f"{what}, which takes far more space", camera.name)
 
 
-def _agree_on_rate(sources: Sequence[Source], target: Target, note: Note) -> float | None:
-    rates = list(dict.fromkeys(source.seen.control_hz for source in sources))
+def _agree_on_rate(sources: Sequence[ExportEpisode], target: Target, note: Note) -> float | None:
+    rates = list(dict.fromkeys(source.control_hz for source in sources))
     known = [rate for rate in rates if rate]
     if not target.holds_rate:
         for rate in known:

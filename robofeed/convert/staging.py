@@ -1,4 +1,4 @@
-"""Where an export gathers until it is whole, and from where a killed one goes on."""
+"""The hidden folder in which an export is built, and from which a killed one resumes."""
 
 import json
 import shutil
@@ -7,14 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robofeed.convert import pipeline
-from robofeed.convert.batches import Batch, read_takes
-from robofeed.data.listing import Progress
-from robofeed.errors import RobofeedError
+from robofeed.convert.batches import read_takes, slot_of
+from robofeed.data.loop import Batch, Faults, raise_faults, run_batches
+from robofeed.errors import RobofeedError, detached
 from robofeed.formats.writing.base import REPORT, Finished, Plan, Slot, Target
 from robofeed.support.drafts import drafts_in
 from robofeed.support.files import sync
-from robofeed.support.workers import retry_part
+from robofeed.support.workers import Progress, retry_part
 
 
 class Staging:
@@ -41,15 +40,20 @@ class Staging:
         progress: Progress | None,
     ) -> int:
         """Write what is missing of the dataset, and give the number of episodes that were."""
-        missing = [batch for batch in batches if not self._kept(batch.slot).exists()]
+        missing = [batch for batch in batches if not self._kept(slot_of(batch)).exists()]
+        total, faults = sum(len(batch.refs) for batch in missing), Faults()
         with drafts_in(self._folder) as drafts:
             work = partial(_write_batch, target, plan, drafts)
-            pipeline.run_batches(work, missing, workers, self._keep, progress)
-        finished = [Finished(batch.slot, self._kept(batch.slot)) for batch in batches]
+            for _, result in run_batches(work, missing, total, workers, progress):
+                faults |= result.faults
+                if result.value:
+                    self._keep(result.value)
+        raise_faults(faults)
+        finished = [Finished(slot, self._kept(slot)) for slot in map(slot_of, batches)]
         target.finish(finished, self.out, plan)
         for path in self.out.rglob("*"):
             sync(path)
-        return sum(map(len, missing))
+        return total
 
     def _kept(self, slot: Slot) -> Path:
         return self._done / str(slot.number)
@@ -67,21 +71,21 @@ class Staging:
         draft.rename(self._done / draft.name)
 
 
-def _write_batch(
-    target: Target, plan: Plan, drafts: Path, batch: Batch
-) -> tuple[Path | None, list[RobofeedError]]:
-    draft = drafts / str(batch.slot.number)
+def _write_batch(target: Target, plan: Plan, drafts: Path, batch: Batch) -> Path | None:
+    """Write a batch's files. Its episodes share them, so it succeeds or fails as a whole."""
+    draft = drafts / str((slot := slot_of(batch)).number)
 
     def attempt() -> Any:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         (draft / "out").mkdir()
-        return target.write(read_takes(target, plan, batch.items), draft / "out", batch.slot, plan)
+        return target.write(read_takes(target, plan, batch.refs), draft / "out", slot, plan)
 
     try:
         (draft / REPORT).write_text(json.dumps(retry_part(attempt)))
     except RobofeedError as fault:
-        return None, [fault]
+        batch.faults[batch.refs[0].row] = detached(fault)
+        return None
     for file in draft.rglob("*"):
         sync(file)
-    return draft, []
+    return draft

@@ -1,90 +1,93 @@
-"""Convert a dataset into the store: in parallel, only what is new, and safe to kill."""
+"""Convert a dataset into its store: in parallel, only what is new, and safe to kill."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from robofeed.convert import pipeline
-from robofeed.convert.comparing import find_difference
-from robofeed.convert.pipeline import Conversion, count_episodes, each_episode
-from robofeed.data.listing import Listing, Progress
+from robofeed.convert.pipeline import Conversion
+from robofeed.convert.publishing import check_same_dataset, describe_update, publish
+from robofeed.data.changes import Status
+from robofeed.data.loop import Batch, Faults, raise_faults, run_batches, visit
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.selection import is_arriving, is_link
+from robofeed.data.spec import DatasetSpec
+from robofeed.data.stores import Stores
+from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.errors import RobofeedError, UsageError
-from robofeed.formats.base import Entry, Part, Recording
-from robofeed.formats.store import stored_parts
-from robofeed.formats.store.copying import kept_footage, shard_draft
+from robofeed.formats.store.comparing import find_difference
+from robofeed.formats.store.copying import Copied, ShardDraft, kept_footage, shard_draft
 from robofeed.formats.store.manifest import Shard
-from robofeed.formats.store.writer import StoreWriter, open_store
+from robofeed.formats.store.writer import StoreEditor, open_store
 from robofeed.images import frames
 from robofeed.images.recoding import JPEG_QUALITY, Frames
-from robofeed.support.lookup import Lookup, keys_of
-from robofeed.support.remote.paths import as_path
-from robofeed.support.rows import OnDemand
+from robofeed.support.columns import numbers, positions
 from robofeed.support.text import byte_size, counted
+from robofeed.support.workers import Progress, cut_into_batches
 
 _CODECS = ("keep", "lossless", "jpeg", "link")
-_Copies = dict[str, tuple[Part, Entry]]
-"""Where the store has some episodes, by their ids."""
-
+_PROBES = 20
 _log = logging.getLogger(__name__)
 
 
-def convert(
-    listing: Listing,
-    store: Path,
+def update_store(
+    stores: Stores,
+    name: str,
     *,
     frames: Frames | None = None,
     verify: bool = False,
     prune: bool = False,
+    replace: bool = False,
     scratch: Path | None = None,
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
     n_workers: int | None = None,
     progress: Progress | None = None,
 ) -> Conversion:
-    """Bring a store up to date with a dataset.
+    """Bring a dataset's store up to date.
 
     Every episode that can be read is converted and kept. If one cannot, its fault is raised, and
     readers go on seeing the store as it was before the run. Without `frames`, a store keeps the
-    settings that it has. `include` and `exclude` also hide episodes that earlier runs stored.
+    settings that it has.
     """
+    spec, store = stores.sources[name], stores.folders[name]
+    source = spec.table if stores.has(name) else spec.everything()
     check_frames(frames)
-    pipeline.check_outside(store, listing.path)
-    source, recipe = str(listing.path), listing.view.recipe.record()
-    with open_store(store, source, listing.format, recipe, frames, scratch) as writer:
-        _check_same_dataset(writer, listing)
-        missing, settings = writer.missing(listing.parts), writer.frames
-        notes, decoded = pipeline.probe(missing, partial(_foresee, settings)) or ([], 0)
-        if again := sum(entry.id in writer.episodes for part in missing for entry in part.entries):
-            notes.append(
-                f"Converting {counted(again, 'episode')} again, as the source has changed. "
-                "What they replace stays on the disk until `--prune`."
-            )
-        if not recipe and (recipe := writer.manifest.recipe):
-            notes.append("The store keeps the recipe that it had, as none was given.")
-        elif writer.episodes and recipe != writer.manifest.recipe:
-            notes.append("The store's recipe is replaced, for the episodes already there too.")
-        for note in notes:
-            _log.info("%s: %s", listing.name, note)
-        batches, workers = pipeline.cut(missing, n_workers, decoded=decoded)
-        work = partial(_write_shard, writer.drafts, settings)
-        pipeline.run_batches(work, batches, workers, writer.add, progress, count_episodes)
+    pipeline.check_outside(store, source.path)
+    recipe = source.options.recipe.record()
+    with open_store(store, str(source.path), source.format, recipe, frames, scratch) as editor:
+        stores.compare_with(name, editor.manifest, editor.index)
+        update = stores.update(name, replace_all=replace)
+        found = update.comparison
+        if not (
+            (found.status == Status.GONE).any() or is_arriving(source) or is_link(source).all()
+        ):
+            spec.everything()  # Refuses a selection that leaves nothing.
+        if name not in stores.relocated:
+            check_same_dataset(update)
+        new = found.source.only(np.flatnonzero(update.new))
+        notes, decoded = _probe(new, editor.frames)
+        for note in (notes := notes + describe_update(update)):
+            _log.info("%s: %s", name, note)
+        _write(editor, new, decoded, n_workers, progress)
         if verify:
-            _verify(writer, listing, n_workers, progress)
-        chosen = listing.chooser(include, exclude)
-        left_out = (lambda row: not chosen(row.part, row.id)) if include or exclude else None
-        writer.publish(source, recipe, listing.parts, left_out)
-        if kept := _no_longer_listed(writer, listing):
-            notes.append(
-                f"The store also holds {counted(len(kept), 'episode')} that the source no longer "
-                f"has, such as {min(kept)}. If files were renamed or thrown out, `exclude` these."
-            )
-            _log.warning("%s: %s", listing.name, notes[-1])
+            _verify(editor, found.source, n_workers, progress)
+        notes += publish(editor, update, spec.selection, scratch)
+        stores.changed(name, *{move.donor.source.name for move in update.moves.values()})
         if prune:
-            _log.info("%s: Pruning freed %s.", listing.name, byte_size(max(writer.prune(), 0)))
-        total = missing.episodes
-        reused = listing.episodes - total
-        return Conversion(listing.name, store, total, reused, writer.size, tuple(notes))
+            _log.info("%s: Pruning freed %s.", name, byte_size(max(editor.prune(), 0)))
+        reused = int((source.kept & ~update.new).sum())
+        return Conversion(name, store, len(new), reused, editor.size, tuple(notes))
+
+
+def convert_table(table: EpisodeTable, store: Path, **options: Any) -> Conversion:
+    """Convert episodes that are already selected. The options are those of `update_store`."""
+    stores = Stores(
+        [DatasetSpec.of(table)], {table.name: store}, n_workers=options.get("n_workers")
+    )
+    return update_store(stores, table.name, **options)
 
 
 def check_frames(frames: Frames | None) -> None:
@@ -95,18 +98,57 @@ def check_frames(frames: Frames | None) -> None:
         )
 
 
-def _write_shard(
-    drafts: Path, settings: Frames, parts: list[Part]
-) -> tuple[Shard | None, list[RobofeedError]]:
+def _write(
+    editor: StoreEditor,
+    new: EpisodeTable,
+    decoded: int,
+    n_workers: int | None,
+    progress: Progress | None,
+) -> None:
+    """Write a shard for each batch. `decoded` is the bytes of pixels that an episode decodes to."""
+    weights = numbers(new["bytes"])[new.rows].clip(decoded) + pipeline.EPISODE_OVERHEAD_BYTES
+    work = int(weights.sum())
+    workers = pipeline.workers_for(work, n_workers)
+    copying = not decoded and work > 4 * len(new) * pipeline.EPISODE_OVERHEAD_BYTES
+    if copying and n_workers is None:  # A worker that reads, writes and syncs keeps two cores busy.
+        workers = max(1, workers // 2)
+    limit = min(pipeline.SHARD_BYTES, max(pipeline.SMALLEST_SHARD_BYTES, work / (4 * workers)))
+    cuts = cut_into_batches(weights, limit)
+    batches = (Batch(list(new.refs(new.rows[cut])), collect=(RobofeedError,)) for cut in cuts)
+    job, faults = partial(_write_shard, editor.drafts, editor.frames), Faults()
+    for _, result in run_batches(job, batches, len(new), min(workers, len(cuts)), progress):
+        faults |= result.faults
+        if result.value:
+            editor.add(*result.value)
+    raise_faults(faults)
+
+
+def _write_shard(drafts: Path, settings: Frames, batch: Batch) -> tuple[Shard, list[Copied]] | None:
     with shard_draft(drafts, settings) as draft:
-        rows, faults = each_episode(parts, draft.add)
-        return draft.seal(rows) if rows else None, faults
+        copies = [copy for _, copy in batch.map(partial(_copy, draft))]
+        return (draft.seal(copies), copies) if copies else None
 
 
-def _foresee(settings: Frames, recording: Recording) -> tuple[list[str], int]:
+def _copy(draft: ShardDraft, episode: EpisodeReader) -> Copied:
+    episode.recording.verify()
+    copy = draft.add(episode.recording)
+    episode.recording.part.check_unchanged()
+    return copy
+
+
+def _probe(table: EpisodeTable, settings: Frames) -> tuple[list[str], int]:
+    """Look at the first episode that reads. The faults of others are met in the work itself."""
+    batch = Batch(list(table.refs(table.rows[:_PROBES])), collect=(RobofeedError,))
+    seen: Iterator[tuple[EpisodeRef, tuple[list[str], int]]] = batch.map(
+        partial(_foresee, settings)
+    )
+    return next((value for _, value in seen), ([], 0))
+
+
+def _foresee(settings: Frames, episode: EpisodeReader) -> tuple[list[str], int]:
     """Say what happens to the cameras, and how many bytes of pixels an episode is decoded to."""
     fates: dict[str, list[str]] = {}
-    decoded = 0
+    recording, decoded = episode.recording, 0
     for camera in recording.cameras.values():
         resized = not settings.keeps_size(camera)
         said = ["resized to {}x{}".format(*settings.size_of(camera))] if resized else []
@@ -125,66 +167,34 @@ def _foresee(settings: Frames, recording: Recording) -> tuple[list[str], int]:
         if said:
             fates.setdefault(" and ".join(said), []).append(camera.name)
         if said and not said[-1].startswith(("left", "kept")):
-            decoded += pipeline.pixel_bytes(recording, camera)
+            decoded += recording.frame_count(camera) * camera.height * camera.width * 3
     return [f"Frames of {', '.join(names)} are {fate}." for fate, names in fates.items()], decoded
 
 
-def _no_longer_listed(writer: StoreWriter, listing: Listing) -> list[str]:
-    hidden = set(writer.manifest.excluded)
-    listed = Lookup(keys_of(entry.id for _, entry in listing.places()))
-    return [row.id for _, row in writer.episodes if row.id not in listed and row.id not in hidden]
-
-
-def _copies(writer: StoreWriter, parts: list[Part]) -> _Copies:
-    stored = (writer.episodes.get(entry.id) for part in parts for entry in part.entries)
-    copies = stored_parts(writer.store, filter(None, stored))
-    return {entry.id: (part, entry) for part in copies for entry in part.entries}
-
-
-def _check_same_dataset(writer: StoreWriter, listing: Listing) -> None:
-    """Accept a source at a new path only if it shares episodes with the store, and none differs."""
-    held = writer.manifest.source
-    if not writer.episodes or as_path(held).resolve() == listing.path.resolve():
-        return
-    shared = listing.where(lambda _, entry: entry.id in writer.episodes)
-    cause = "" if shared.parts else "they have no episode in common"
-    for part in writer.missing(shared.parts):  # Copying a file changes its fingerprint.
-        copies = _copies(writer, [part])
-        for entry in part.entries:
-            home, copy = copies[entry.id]
-            if not cause and (what := find_difference(part.read(entry), home.read(copy), None)):
-                cause = f"{entry.id} differs in {what}"
-    if cause:
-        raise UsageError(
-            f"{writer.store}: this store holds {held}, and {listing.path} is another dataset: "
-            f"{cause}.",
-            fix="Choose another destination, or another `name` for the dataset in the profile.",
-        )
-
-
 def _verify(
-    writer: StoreWriter, listing: Listing, n_workers: int | None, progress: Progress | None
+    editor: StoreEditor, source: EpisodeTable, n_workers: int | None, progress: Progress | None
 ) -> None:
-    _, decoded = pipeline.probe(listing.parts, partial(_foresee, Frames("lossless"))) or ([], 0)
-    batches, workers = pipeline.cut(listing.parts, n_workers, decoded=decoded)
-    pairs = OnDemand(lambda parts: (parts, _copies(writer, parts)), batches)
-    work = partial(_compare, writer.frames)
-    pipeline.run_batches(work, pairs, workers, None, progress, lambda pair: len(pair[1]))
-    episodes = counted(listing.episodes, "episode")
-    _log.info("%s: Every value of %s is as the source has it.", listing.name, episodes)
+    index = editor.read_index()
+    listing = index.listing(index.live(editor.manifest))
+    at = positions(source["id"], listing.rows["id"].combine_chunks())
+    source = source.only(np.flatnonzero(source.kept & (at >= 0)))
+    work = numbers(source["bytes"])[source.rows].clip(_probe(source, Frames("lossless"))[1]).sum()
+
+    def copy(row: int) -> EpisodeRef:
+        return EpisodeRef(row, *next(listing.episodes(at[[row]])), source.options)
+
+    workers, compare = pipeline.workers_for(work, n_workers), partial(_compare, editor.frames)
+    outcomes = visit(source, compare, workers, progress, collect=(RobofeedError,), extra=copy)
+    raise_faults({ref.row: fault for ref, _, fault, _ in outcomes if fault})
+    episodes = counted(len(source), "episode")
+    _log.info("%s: Every value of %s is as the source has it.", source.name, episodes)
 
 
-def _compare(
-    settings: Frames, pair: tuple[list[Part], _Copies]
-) -> tuple[None, list[RobofeedError]]:
-    parts, copies = pair
-
-    def compare(source: Recording) -> None:
-        part, entry = copies[source.entry.id]
-        if what := find_difference(source, part.read(entry), settings):
-            raise source.fault(
-                f"it differs from its copy in {part.file.path} in {what}",
-                "If the source is the right one, `touch` its file and convert again.",
-            )
-
-    return None, each_episode(parts, compare)[1]
+def _compare(settings: Frames, source: EpisodeReader, copy: EpisodeRef) -> None:
+    source.recording.verify()
+    if what := find_difference(source.recording, copy.open().recording, settings):
+        raise source.fault(
+            f"it differs from its copy in {copy.part.file.path} in {what}",
+            "If the source is the right one, `touch` its file and convert again.",
+        )
+    source.recording.part.check_unchanged()

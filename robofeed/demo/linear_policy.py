@@ -9,20 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robofeed.data.mixture import Mixture
 from robofeed.demo import job
 from robofeed.feed.buffer.activity import Activity
 from robofeed.feed.buffer.consumer import Consumer
 from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.indexed import IndexedSamples
-from robofeed.feed.plan import Plan
-from robofeed.feed.planning import held_out_plan, training_plan
+from robofeed.feed.plan import Plan, held_out_plan, training_plan
 from robofeed.feed.sample import Sample, Shape, deliver
 from robofeed.images.frames import Array
 from robofeed.profile import Profile, load_profile
 from robofeed.stats.document import Document
 from robofeed.stats.normalizer import Normalizer
 from robofeed.support.files import staged
-from robofeed.training.readiness import training_data
 
 _BATCH = 32
 _IMAGE_SIZE = (12, 12)
@@ -106,7 +105,7 @@ def main() -> None:
     print("torch is not installed, so this trains a linear policy with NumPy.")
     profile = load_profile(os.environ["ROBOFEED_PROFILE"])
     statistics = Document.load(Path(os.environ["ROBOFEED_STATS"]))
-    specs = training_data(profile)
+    specs = Mixture(profile).fed
 
     if profile.feed == "buffer":
         shape, samples = Manifest.read(profile.buffer_folder).shape, _from_buffer(profile)
@@ -116,7 +115,7 @@ def main() -> None:
     weights, training_loss = fit(batches(samples, shape, statistics), steps)
 
     result = {"steps": steps, "training_loss": training_loss, "held_out_samples": 0}
-    if any(spec.held_out().parts for spec in specs):
+    if any(len(spec.held_out()) for spec in specs):
         samples = _from_episodes(held_out_plan(profile, specs), profile.seed)
         result |= evaluate(weights, batches(samples, shape, statistics))
     with staged(folder / "policy.npy") as draft, draft.open("wb") as file:

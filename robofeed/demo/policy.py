@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
+from robofeed.data.mixture import Mixture
 from robofeed.demo import job
 from robofeed.profile import load_profile
 from robofeed.support.files import staged
 from robofeed.torch import BufferDataset, MixtureDataset, collate
-from robofeed.training.readiness import training_data
 
 Batch = dict[str, Any]
 
@@ -96,7 +96,7 @@ def main() -> None:
     policy, training_loss = fit(loader, steps)
 
     result = {"steps": steps, "training_loss": training_loss, "held_out_samples": 0}
-    if any(spec.held_out().parts for spec in training_data(profile)):
+    if any(len(spec.held_out()) for spec in Mixture(profile).fed):
         held_out = MixtureDataset(profile, held_out=True, normalize="mean_std")
         batches = list(islice(load(held_out), _HELD_OUT_BATCHES))
         with torch.no_grad():

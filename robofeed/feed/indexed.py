@@ -4,13 +4,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
 from robofeed.feed.order import Interleaving, derive_seed, shuffled
 from robofeed.feed.plan import Plan
 from robofeed.feed.recent import RecentEpisodes
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
-from robofeed.support.files import digest
+from robofeed.support.files import digest, digest_each
 from robofeed.support.workers import retry_part
 
 _BLOCK = 256
@@ -23,7 +23,7 @@ class IndexedSamples:
         self._plan = plan
         self._seed = seed
         self._turns = Interleaving(plan.shares)
-        capped = [np.minimum(survey.lengths, plan.settings.max_steps) for survey in plan.surveys]
+        capped = [np.minimum(source.lengths, plan.settings.max_steps) for source in plan.sources]
         self._ends = [np.cumsum(lengths) for lengths in capped]
         self._recent: RecentEpisodes[Windows] = RecentEpisodes()
         self.steps = sum(int(ends[-1]) for ends in self._ends)
@@ -33,28 +33,30 @@ class IndexedSamples:
     def fingerprint(self) -> str:
         """Changes with anything that changes which step an index means."""
         plan = self._plan
-        episodes = [[s.name, s.ids_digest, digest(s.lengths.tolist())] for s in plan.surveys]
+        episodes = [
+            [s.name, digest_each(s.table.ids()), digest(s.lengths.tolist())] for s in plan.sources
+        ]
         shares = [round(share, 12) for share in plan.shares]
         return digest([episodes, shares, plan.settings.max_steps, self._seed])
 
     def locate(self, index: int) -> tuple[int, int, int]:
         """Give the dataset, the episode and the step of a sample, reading nothing."""
-        source, turn = self._turns.locate(self._stirred(index))
-        survey, ends = self._plan.surveys[source], self._ends[source]
+        number, turn = self._turns.locate(self._shuffled_locally(index))
+        source, ends = self._plan.sources[number], self._ends[number]
         epoch, place = divmod(turn, int(ends[-1]))
-        seed = derive_seed(self._seed, survey.name, epoch)
+        seed = derive_seed(self._seed, source.name, epoch)
         place = shuffled(place, int(ends[-1]), seed)
         episode = int(ends.searchsorted(place, side="right"))
-        step, length = place - (int(ends[episode - 1]) if episode else 0), survey.lengths[episode]
+        step, length = place - (int(ends[episode - 1]) if episode else 0), source.lengths[episode]
         if length > self._plan.settings.max_steps:  # Each pass takes another choice of its steps.
             step = shuffled(step, int(length), derive_seed(seed, episode))
-        return source, episode, step
+        return number, episode, step
 
     def __getitem__(self, index: int) -> Sample:
         return retry_part(partial(self._read, *self.locate(index)))
 
-    def _stirred(self, index: int) -> int:
-        """Shuffle within short blocks. Datasets in strict turns would each fall to one rank."""
+    def _shuffled_locally(self, index: int) -> int:
+        """Shuffle within short blocks. In strict turns, each rank would see only one dataset."""
         if len(self._ends) == 1:
             return index
         within = index % self.steps % _BLOCK
@@ -65,6 +67,6 @@ class IndexedSamples:
     def _read(self, source: int, episode: int, step: int) -> Sample:
         return self._recent.get((source, episode), partial(self._open, source, episode)).at(step)
 
-    def _open(self, source: int, episode: int) -> tuple[Windows, Episode]:
-        windows = self._plan.surveys[source].windows(episode, self._plan.settings)
+    def _open(self, source: int, episode: int) -> tuple[Windows, EpisodeReader]:
+        windows = self._plan.sources[source].windows(episode, self._plan.settings)
         return windows, windows.episode

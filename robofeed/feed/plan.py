@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robofeed.data.mixture import sample_shares
-from robofeed.errors import UsageError
+from robofeed.data.spec import DatasetSpec
+from robofeed.data.table import EpisodeTable
+from robofeed.errors import DataError, UsageError, combine_faults
 from robofeed.feed.sample import Blank, Shape
-from robofeed.feed.survey import Survey
+from robofeed.feed.source import NoEpisodes, SampleSource, open_source
 from robofeed.profile import Profile, SampleSettings
+from robofeed.support.text import counted
 
 _log = logging.getLogger(__name__)
 
@@ -19,52 +22,95 @@ _log = logging.getLogger(__name__)
 class Plan:
     """Everything that a worker needs to make samples."""
 
-    surveys: Sequence[Survey]
+    sources: Sequence[SampleSource]
     shares: Sequence[float]
     settings: SampleSettings
     shape: Shape
 
     @property
+    def tables(self) -> list[EpisodeTable]:
+        return [source.table for source in self.sources]
+
+    @property
     def sample_bytes(self) -> int:
-        sizes = [survey.sample_bytes for survey in self.surveys]
+        sizes = [source.sample_bytes for source in self.sources]
         return int(np.dot(sizes, self.shares))
 
 
-def make_plan(profile: Profile, surveys: Sequence[Survey], weights: Mapping[str, float]) -> Plan:
-    """Join the surveys of a mixture's datasets."""
+def make_plan(
+    profile: Profile, sources: Sequence[SampleSource], weights: Mapping[str, float]
+) -> Plan:
+    """Combine a mixture's datasets: their shares, and one shape for all their samples."""
     settings = profile.sample
-    means = {s.name: float(np.minimum(s.lengths, settings.max_steps).mean()) for s in surveys}
-    shares = sample_shares(profile, {s.name: weights[s.name] for s in surveys}, means)
-    if profile.space is None and len({survey.widths for survey in surveys}) > 1:
-        widths = ", ".join(f"{s.name} {s.widths[0]} and {s.widths[1]}" for s in surveys)
+    means = {s.name: float(np.minimum(s.lengths, settings.max_steps).mean()) for s in sources}
+    shares = sample_shares(profile, {s.name: weights[s.name] for s in sources}, means)
+    if profile.space is None and len({source.widths for source in sources}) > 1:
+        widths = ", ".join(f"{s.name} {s.widths[0]} and {s.widths[1]}" for s in sources)
         raise UsageError(
             f"The datasets' states and actions differ in width: {widths}.",
             fix="Add `space: pad` to the profile, or `space: rdt128` with a recipe for each.",
         )
     shape = Shape(
-        state_width=max(survey.widths[0] for survey in surveys),
-        action_width=max(survey.widths[1] for survey in surveys),
+        state_width=max(source.widths[0] for source in sources),
+        action_width=max(source.widths[1] for source in sources),
         image_history=settings.image_history,
-        blanks=_blanks(surveys, settings),
+        blanks=_blanks(sources, settings),
     )
-    return Plan(surveys, [shares[survey.name] for survey in surveys], settings, shape)
+    return Plan(sources, [shares[source.name] for source in sources], settings, shape)
 
 
-def _blanks(surveys: Sequence[Survey], settings: SampleSettings) -> dict[str, Blank]:
-    """Give each role the form of its first camera, and refuse cameras that are of another kind."""
+def training_plan(profile: Profile, specs: Sequence[DatasetSpec]) -> Plan:
+    sources = [_open(profile, spec.training()) for spec in specs]
+    return make_plan(profile, sources, {spec.name: spec.settings.weight for spec in specs})
+
+
+def held_out_plan(profile: Profile, specs: Sequence[DatasetSpec]) -> Plan:
+    """A dataset with no validation episodes still sets the widths, so both splits share them."""
+    sources, given = [], []
+    for spec in specs:
+        try:
+            sources.append(_open(profile, spec.held_out()))
+            given.append(len(sources) - 1)
+        except NoEpisodes:
+            sources.append(open_source(spec.training(), profile.sample, trust_index=True))
+    if not given:
+        raise DataError(
+            f"The profile '{profile.name}' holds out no episode that is long enough to sample.",
+            fix="Set or raise its `val_fraction`.",
+        )
+    if absent := [found.name for index, found in enumerate(sources) if index not in given]:
+        _log.warning("No episode of %s is held out.", ", ".join(absent))
+    plan = make_plan(profile, sources, {spec.name: spec.settings.weight for spec in specs})
+    total = sum(plan.shares[index] for index in given)
+    shares = [plan.shares[index] / total for index in given]
+    return replace(plan, sources=[sources[index] for index in given], shares=shares)
+
+
+def _open(profile: Profile, table: EpisodeTable) -> SampleSource:
+    found = open_source(table, profile.sample, trust_index=True)
+    if found.faults:
+        raise combine_faults(found.faults)
+    if found.too_short:
+        short = counted(found.too_short, "episode")
+        _log.warning("%s: left out %s under `sample.min_steps`.", found.name, short)
+    return found
+
+
+def _blanks(sources: Sequence[SampleSource], settings: SampleSettings) -> dict[str, Blank]:
+    """Give each role its first camera's size and type, and refuse a mix of depth and colour."""
     blanks: dict[str, Blank] = {}
     owners: dict[str, str] = {}
     uneven = set()
-    for survey in surveys:
-        for role, camera in survey.cameras.items():
+    for source in sources:
+        for role, camera in source.cameras.items():
             blank = (camera.height, camera.width, 1 if camera.depth else 3, camera.dtype)
             if blanks.setdefault(role, blank)[:2] != blank[:2]:
                 uneven.add(role)
-            first = owners.setdefault(role, survey.name)
+            first = owners.setdefault(role, source.name)
             if blanks[role][2:] != blank[2:]:
                 raise UsageError(
                     f"The camera '{role}' has {_pixels(blanks[role])} in {first}, and "
-                    f"{_pixels(blank)} in {survey.name}. A batch would cast one to the other.",
+                    f"{_pixels(blank)} in {source.name}. A batch would cast one to the other.",
                     fix="Give the two different roles, under `cameras` in their recipes.",
                 )
     if uneven and settings.image_size is None:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
 from robofeed.images.frames import LOSSLESS
 
 Kept = TypeVar("Kept")
@@ -27,7 +27,7 @@ class RecentEpisodes(Generic[Kept]):
     def __reduce__(self) -> tuple[Any, ...]:
         return RecentEpisodes, ()
 
-    def get(self, key: Hashable, make: Callable[[], tuple[Kept, Episode]]) -> Kept:
+    def get(self, key: Hashable, make: Callable[[], tuple[Kept, EpisodeReader]]) -> Kept:
         """Give what is kept under a key, or make it. `make` also gives the episode that it read."""
         if found := self._kept.pop(key, None):
             self._kept[key] = found
@@ -40,10 +40,10 @@ class RecentEpisodes(Generic[Kept]):
         return kept
 
 
-def _size(episode: Episode) -> int:
-    vectors = sum(3 * field.values.nbytes for field in episode._fields.values())
+def _size(episode: EpisodeReader) -> int:
+    vectors = sum(3 * field.values.nbytes for field in episode.cached.values())
     size = _EPISODE_BYTES + _STEP_BYTES * len(episode) + vectors
-    if all(camera.codec in _ONE_BY_ONE for camera in episode._recording.cameras.values()):
+    if all(camera.codec in _ONE_BY_ONE for camera in episode.recording.cameras.values()):
         return size
     # A reader of video or of raw frames may hold a decoder, or many frames that came together.
     return max(size, _BUDGET_BYTES // _FEW)

@@ -1,4 +1,4 @@
-"""A sample as it travels, with its frames encoded, and as the trainer receives it."""
+"""A sample with its frames still encoded, and its decoding into the trainer's dict."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -38,6 +38,8 @@ class Sample(NamedTuple):
     cameras: Mapping[str, Camera]
     frames: Mapping[str, Sequence[Frame]]
     """By role, oldest first, ending at the step; fewer than `image_history` near the start."""
+    start: int = 0
+    """The first step after the last cut, before which the history is padding."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def deliver(
     return {
         "state": state,
         "action": action,
-        "state_time_mask": np.arange(len(state)) >= len(state) - 1 - sample.step,
+        "state_time_mask": np.arange(len(state)) >= len(state) - 1 - (sample.step - sample.start),
         "action_time_mask": np.arange(len(action)) < sample.action_end - sample.step,
         "state_dim_mask": state_mask,
         "action_dim_mask": action_mask,

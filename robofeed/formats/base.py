@@ -1,17 +1,21 @@
-"""What a format provides. A format knows bytes, and nothing of robots."""
+"""The interface of a format's reader, which plug-ins implement too."""
 
 import codecs
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from robofeed.errors import DataError, marked, suggest
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.sources import File, Folder
+
+if TYPE_CHECKING:
+    from robofeed.formats.listing import Listing
 
 EXCLUDE_FIX = (
     "Restore or record it again, or `exclude` it (in the profile; `--exclude` with a PATH)."
@@ -26,11 +30,15 @@ STEP_INSTRUCTIONS = (
 )
 """Where RLDS datasets, and files converted from them, keep the instruction."""
 
+RETAINED = "@[0-9a-f]{8}$"
+"""Ends the id of a stored episode whose own id a later recording has taken."""
+DERIVED = "(features|mirror)[^/]*$"
+"""Matches the HDF5 files that ACT's tools derive from recordings, such as mirrored copies."""
 _PRINTED_BYTES = re.compile(r"""b(['"])((?:[ -\[\]-~]|\\[\\'"nrt]|\\x[0-9a-f]{2})*)\1""")
 
 
 class Entry(NamedTuple):
-    """An episode as a listing knows it, before its file is opened."""
+    """An episode's id and its place in a file, known before the file is opened."""
 
     id: str
     """Unique in its dataset, and unchanged by conversion and by new files."""
@@ -40,7 +48,7 @@ class Entry(NamedTuple):
 
 
 class Part(NamedTuple):
-    """Some episodes of one file: the unit of parallel work, retry and resume."""
+    """A file, the episodes in it, and how to read them."""
 
     name: str
     """The file's path within its dataset."""
@@ -50,19 +58,27 @@ class Part(NamedTuple):
     """Must pickle, as it travels to the workers."""
     episode_bytes: int
     companions: tuple[File, ...] = ()
-    """Other files that its episodes draw on."""
+    """Other files that its episodes need, such as videos."""
     digest: str = ""
-    """Of what is said of its episodes in files that change with every new episode."""
+    """A hash of its episodes' metadata, where that is in a file shared by all episodes."""
 
     @property
     def fingerprint(self) -> str:
-        """Changes when a file does, but not when the dataset moves."""
+        """The name, sizes and modification times, as stores and buffers record them."""
         stamps = (f"{f.size}:{f.tag or f.modified_ns}" for f in (self.file, *self.companions))
         return " ".join(filter(None, (self.name, *stamps, self.digest)))
 
     @property
-    def size(self) -> int:
-        return self.episode_bytes * len(self.entries)
+    def hint(self) -> str:
+        """The fingerprint and each file's `ctime`. While it is the same, so is the content."""
+        changed = (str(file.changed_ns) for file in (self.file, *self.companions))
+        return " ".join((self.fingerprint, *changed))
+
+    def check_unchanged(self) -> None:
+        """Raise `SourceChanged` if a file has changed since it was listed."""
+        for file in (self.file, *self.companions):
+            if file.size >= 0:
+                file.check_unchanged()
 
     def read(self, entry: Entry) -> "Recording":
         return self.reader(self, entry)
@@ -82,7 +98,7 @@ def file_part(
 
 @dataclass(frozen=True)
 class Conventions:
-    """What a layout means by its keys, where no recipe says otherwise."""
+    """A layout's default keys for state and action, which a recipe overrides."""
 
     layout: str
     state: str | None = None
@@ -159,6 +175,10 @@ class Recording(ABC):
     def control_hz(self) -> float | None:
         return None
 
+    def linked_files(self) -> Sequence[File]:
+        """List the files outside its part that reads have used so far, such as external links."""
+        return ()
+
     def verify(self) -> None:  # noqa: B027
         """Check the checksums that the format keeps, at the cost of reading every byte."""
 
@@ -174,13 +194,16 @@ class Recording(ABC):
 class Contents:
     """What a format finds in one dataset."""
 
-    parts: Sequence[Part]
+    parts: "Iterable[Part] | Listing"
+    """In natural order. A generator is run to its end before `notes` is read."""
     notes: Sequence[str] = ()
     """What the user should know, such as files that were passed over."""
     recipe: Mapping[str, Any] | None = None
     """The recipe that the dataset carries with it."""
     unfinished: DataError | None = field(default=None, compare=False)
-    """Why the dataset is fit for inspection only."""
+    """The error to raise unless the dataset is only being inspected."""
+    source: tuple[Path, str] | None = None
+    """For a store, the path and the format that it was converted from."""
 
 
 @dataclass(frozen=True)
@@ -211,8 +234,12 @@ class Format(Protocol):
         """
 
 
+def original_id(id: str) -> str:
+    return re.sub(RETAINED, "", id) if "@" in id else id
+
+
 def name_cameras(keys: Sequence[str]) -> dict[str, str]:
-    """Give each camera's key its last telling word as a name, or the key where those clash."""
+    """Name each camera by the last part of its key, or by the whole key if names clash."""
     names = {key: _short_name(key) for key in keys}
     taken = list(names.values())
     return {key: name if taken.count(name) == 1 else key for key, name in names.items()}

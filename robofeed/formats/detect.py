@@ -2,10 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from robofeed.errors import DataError, UsageError, explain_os_error, suggest
+from robofeed.errors import NoRecordings, UsageError, explain_os_error, suggest
 from robofeed.formats.base import Contents, Format, ScanOptions
 from robofeed.formats.hdf5 import Hdf5Format
 from robofeed.formats.lerobot import LeRobotFormat
@@ -17,6 +20,9 @@ from robofeed.formats.store import StoreFormat
 from robofeed.formats.vla import VlaFormat
 from robofeed.support.remote.paths import as_path, is_url
 from robofeed.support.sources import File, Folder, natural_key
+
+if TYPE_CHECKING:
+    from robofeed.formats.listing import Listing
 
 FORMATS: tuple[Format, ...] = (
     StoreFormat(),
@@ -33,7 +39,7 @@ _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 @dataclass(frozen=True)
-class Found:
+class DetectedDataset:
     """A dataset whose format is known and whose files are not yet scanned."""
 
     name: str
@@ -42,20 +48,28 @@ class Found:
     folder: Folder
     nested: bool = False
     notes: tuple[str, ...] = ()
+    links: Mapping[str, str] = field(default_factory=dict)
+    """The original of each file or dataset that the search reached a second time, by a link."""
 
-    def scan(self, episodes: str | None = None) -> Contents:
+    def scan(self, episodes: str | None = None) -> tuple["Listing", Contents]:
+        """List the episodes. `episodes` is a recipe's pattern for the groups of an HDF5 file."""
+        from robofeed.formats.listing import Listing  # pyarrow is slow to import.
+
         try:
-            return self.format.scan(self.folder, ScanOptions(self.nested, episodes))
+            contents = self.format.scan(self.folder, ScanOptions(self.nested, episodes))
+            return Listing.of(contents.parts), contents
         except OSError as error:
             raise explain_os_error(error) from error
 
 
-def find_datasets(path: str | Path, format: str | None = None) -> list[Found]:
+def find_datasets(path: str | Path, format: str | None = None) -> list[DetectedDataset]:
     """Find every dataset at or below a path. Each folder of loose files is a dataset."""
     return _find(_locate(path), _formats(format))[1]
 
 
-def find_dataset(path: str | Path, format: str | None = None, *, nested: bool = True) -> Found:
+def find_dataset(
+    path: str | Path, format: str | None = None, *, nested: bool = True
+) -> DetectedDataset:
     """Find the one dataset at or below a path. With `nested`, loose files in a tree are one."""
     top, found = _find(_locate(path), _formats(format))
     first = found[0]
@@ -63,7 +77,9 @@ def find_dataset(path: str | Path, format: str | None = None, *, nested: bool = 
         if first.folder.only or not nested:
             return first
         notes = tuple(note for other in found for note in other.notes)
-        return Found(top.path.name, top.path, first.format, top, nested=True, notes=notes)
+        return replace(
+            first, name=top.path.name, path=top.path, folder=top, nested=True, notes=notes
+        )
     if len(found) == 1 or (not nested and first.path == top.path):
         return first
     listed = ", ".join(str(other.path) for other in found[:5]) + (", …" if found[5:] else "")
@@ -74,7 +90,7 @@ def find_dataset(path: str | Path, format: str | None = None, *, nested: bool = 
 
 
 def _formats(name: str | None) -> tuple[Format, ...]:
-    """Give the formats to try. Those of whole folders come first, and then ours before others."""
+    """List the formats to try: those of whole folders first, then built-in before plug-ins."""
     if chosen := tuple(format for format in FORMATS if format.name == name):
         return chosen
     plugins = load_plugins(tuple(format.name for format in FORMATS))
@@ -94,7 +110,7 @@ def _locate(path: str | Path) -> Path:
     try:
         located.stat()
     except (FileNotFoundError, NotADirectoryError):
-        raise DataError(
+        raise NoRecordings(
             f"{located}: there is no such file or folder.", fix="Check the path."
         ) from None
     except OSError as error:
@@ -108,17 +124,21 @@ def _top(path: Path) -> Folder:
     if (folder.files or folder.folders) if is_url(path) else path.is_dir():
         return folder
     if is_url(path) and not path.is_file():
-        raise DataError(f"{path}: there is no such key, and none below it.", fix="Check the path.")
+        raise NoRecordings(
+            f"{path}: there is no such key, and none below it.", fix="Check the path."
+        )
     return Folder(path.parent, only=File.at(path))
 
 
-def _find(path: Path, formats: tuple[Format, ...]) -> tuple[Folder, list[Found]]:
+def _find(path: Path, formats: tuple[Format, ...]) -> tuple[Folder, list[DetectedDataset]]:
     top = _top(path)
     if not top.only:
         found = _search(top, (), formats)
+        links = {} if is_url(path) else _find_links(path, found)
+        found = [replace(dataset, links=links) for dataset in found]
     else:
         loose = (format for format in formats if format.loose_files and format.recognises(top))
-        found = [Found(path.stem, path, format, top) for format in loose]
+        found = [DetectedDataset(path.stem, path, format, top) for format in loose]
     if not found:
         if top.only:
             cause = "this file is not a recording that opens by itself"
@@ -127,25 +147,27 @@ def _find(path: Path, formats: tuple[Format, ...]) -> tuple[Folder, list[Found]]
                 "no recordings were found here" if any(path.iterdir()) else "the folder is empty"
             )
         names = ", ".join(format.name for format in formats)
-        raise DataError(
+        raise NoRecordings(
             f"{path}: {cause}.",
             fix=f"Give the path of a dataset ({names}), or add its format as a plug-in.",
         )
     return top, found
 
 
-def _search(folder: Folder, below: tuple[str, ...], formats: tuple[Format, ...]) -> list[Found]:
+def _search(
+    folder: Folder, below: tuple[str, ...], formats: tuple[Format, ...]
+) -> list[DetectedDataset]:
     found = []
     claimants = (format for format in formats if format.recognises(folder))
     if format := next(claimants, None):
         name = _name(folder.path, below)
         if not format.loose_files:
-            return [Found(name, folder.path, format, folder)]
+            return [DetectedDataset(name, folder.path, format, folder)]
         notes = tuple(
             f"Passed over the {other.name} files in {folder.path}; use `--format {other.name}`."
             for other in claimants
         )
-        found = [Found(name, folder.path, format, folder, notes=notes)]
+        found = [DetectedDataset(name, folder.path, format, folder, notes=notes)]
     versions = []
     for name, inner in folder.folders.items():
         inside = _search(inner, (*below, name), formats)
@@ -156,8 +178,33 @@ def _search(folder: Folder, below: tuple[str, ...], formats: tuple[Format, ...])
     if versions:  # TFDS keeps NAME/VERSION, and reads the newest version.
         *older, newest = sorted(versions, key=lambda version: natural_key(version.path.name))
         notes = tuple(f"Passed over {old.path}, as {newest.path.name} is newer." for old in older)
-        found.append(Found(newest.name, newest.path, newest.format, newest.folder, notes=notes))
+        found.append(replace(newest, notes=notes))
     return found
+
+
+def _find_links(top: Path, found: list[DetectedDataset]) -> dict[str, str]:
+    """Map each path that is a symbolic or hard link to the one path under which it counts."""
+    paths = [str(dataset.path) for dataset in found if not dataset.format.loose_files]
+    loose = [dataset for dataset in found if dataset.format.loose_files]
+    # Links to one file share its size and times, so most files need no second look.
+    stamps = Counter(file[1:] for dataset in loose for file in dataset.folder.files.values())
+    for dataset in loose:
+        paths += [
+            file.path
+            for file in dataset.folder.files.values()
+            if file.size >= 0 and stamps[file[1:]] > 1
+            if dataset.format.recognises(Folder(dataset.path, only=file))
+        ]
+    by_inode = defaultdict(list)
+    for path in paths:
+        status = os.stat(path)
+        by_inode[status.st_dev, status.st_ino or path].append(path)
+    links, real_top = dict[str, str](), top.resolve()
+    for same in (same for same in by_inode.values() if len(same) > 1):
+        direct = (p for p in same if Path(p).resolve() == real_top / Path(p).relative_to(top))
+        original = next(direct, same[0])
+        links |= {path: original for path in same if path != original}
+    return links
 
 
 def _name(path: Path, below: tuple[str, ...]) -> str:

@@ -1,32 +1,35 @@
 """What a dataset holds: lengths from every episode, and keys from the first that opens."""
 
+import json
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing, Progress, list_dataset
+from robofeed.data.loop import READ_FAULTS, visit
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.selection import open_table
+from robofeed.data.table import EpisodeRef, EpisodeTable
+from robofeed.data.vectors import FIELDS, Field
 from robofeed.errors import DataError, PassingFault, RobofeedError
-from robofeed.formats.base import ArrayInfo, Entry, Part
-from robofeed.formats.detect import Found, find_dataset, find_datasets
+from robofeed.formats.base import ArrayInfo
+from robofeed.formats.detect import DetectedDataset, find_dataset, find_datasets
 from robofeed.formats.store.manifest import Manifest
 from robofeed.images.frames import Camera
 from robofeed.inspection.groups import episode_pattern
 from robofeed.inspection.signals import has_field, source_keys
 from robofeed.inspection.starter import starter_recipe
-from robofeed.inspection.sweep import sweep
 from robofeed.recipes import catalogue
-from robofeed.recipes.model import Recipe, load_recipe
-from robofeed.recipes.vectors import FIELDS, Field
+from robofeed.recipes.model import Recipe, RecipeSource, load_recipe
+from robofeed.support.workers import Progress
 
 _TRIES = 20
 
 
 @dataclass(frozen=True)
-class CameraView:
+class CameraInfo:
     """A camera, arranged as the recipe in force has it."""
 
     camera: Camera
@@ -47,7 +50,7 @@ class Example:
     fields: dict[Field, dict[str, Any] | None]
     """The `keys` and `width` of state and action; None for one that is not there."""
     arrays: dict[str, ArrayInfo]
-    cameras: list[CameraView]
+    cameras: list[CameraInfo]
     attributes: list[str]
     fitting_recipes: list[str]
     starter_recipe: str | None
@@ -73,7 +76,7 @@ class Overview:
     unreadable: int = 0
     faults: list[RobofeedError] = field(default_factory=list)
     example: Example | None = None
-    episode: Episode | None = None
+    episode: EpisodeReader | None = None
     """The episode that `example` describes."""
 
     def record(self) -> dict[str, Any]:
@@ -108,7 +111,7 @@ class Overview:
 def inspect_datasets(
     path: str | Path,
     *,
-    recipe: str | Path | dict[str, Any] | None = None,
+    recipe: RecipeSource | None = None,
     format: str | None = None,
     n_workers: int | None = None,
     progress: Progress | None = None,
@@ -126,32 +129,48 @@ def inspect_datasets(
         yield overview
 
 
+def inspect_dataset(
+    path: str | Path,
+    *,
+    recipe: RecipeSource | None = None,
+    format: str | None = None,
+    n_workers: int | None = None,
+) -> dict[str, Any]:
+    """Describe the datasets at or below a path. Gives what `robofeed inspect --json` prints."""
+    return as_json(inspect_datasets(path, recipe=recipe, format=format, n_workers=n_workers))
+
+
+def as_json(overviews: Iterable[Overview]) -> dict[str, Any]:
+    records = json.loads(json.dumps([overview.record() for overview in overviews]))
+    return {"schema": "robofeed-inspect", "version": 1, "datasets": records}
+
+
 def _fill(
     overview: Overview,
-    found: Found,
+    found: DetectedDataset,
     recipe: Recipe | None,
     n_workers: int | None,
     progress: Progress | None,
 ) -> None:
-    listing = list_dataset(found, recipe, allow_incomplete=True)
-    overview.recipe = listing.view.recipe.record()
-    overview.size = _size(listing)
-    if listing.format == "store":
-        overview.complete = Manifest.read(listing.path).published is not None
-    candidates: list[tuple[Part, Entry]] = []
-    for part, entry, outcome in sweep(listing, len, n_workers, progress):
-        if outcome is None:
+    table = open_table(found, recipe)
+    overview.recipe = table.options.recipe.record()
+    overview.size, overview.dropped = _size(table), int((~table.kept).sum())
+    if table.format == "store":
+        overview.complete = Manifest.read(table.path).published is not None
+    candidates: list[EpisodeRef] = []
+    for ref, steps, fault, dropped in visit(table, len, n_workers, progress, collect=READ_FAULTS):
+        if dropped:
             overview.dropped += 1
-        elif isinstance(outcome, RobofeedError):
+        elif fault:
             overview.unreadable += 1
-            overview.faults.append(outcome)
+            overview.faults.append(fault)
         else:
-            overview.lengths.append(outcome)
-            overview.splits.update(entry.splits)
-            if len(candidates) < _TRIES and outcome:
-                candidates.append((part, entry))
-    for part, entry in candidates:
-        episode = listing.view.episode(part, entry)
+            overview.lengths.append(steps)
+            overview.splits.update(ref.entry.splits)
+            if len(candidates) < _TRIES and steps:
+                candidates.append(ref)
+    for ref in candidates:
+        episode = ref.open()
         try:
             overview.example = _example(episode, overview.faults)
         except (DataError, PassingFault) as fault:
@@ -161,21 +180,21 @@ def _fill(
             return
 
 
-def _size(listing: Listing) -> int:
-    files = {file for part in listing.parts for file in (part.file, *part.companions)}
+def _size(table: EpisodeTable) -> int:
+    files = {file for ref in table for file in (ref.part.file, *ref.part.companions)}
     return sum(max(file.size, 0) for file in files)
 
 
-def _example(episode: Episode, faults: list[RobofeedError]) -> Example:
+def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
     """Describe an episode. Where the recipe does not fit it, add to `faults` and go on."""
-    recording, recipe = episode._recording, episode._recipe
+    recording, recipe = episode.recording, episode.recipe
     arrays, recorded = dict(recording.arrays), list(recording.cameras.values())
     fields: dict[Field, dict[str, Any] | None] = dict.fromkeys(FIELDS)
-    instruction, cameras = "", [CameraView(c, [], _assumed(c, [], Recipe())) for c in recorded]
+    instruction, cameras = "", [CameraInfo(c, [], _assumed(c, [], Recipe())) for c in recorded]
     for name in FIELDS:
         try:
             if getattr(recipe, name) or has_field(episode, name):
-                width = getattr(episode, name).shape[1]
+                width = episode.vectors(name).width
                 fields[name] = {"keys": source_keys(episode, name), "width": width}
         except DataError as fault:
             faults.append(fault)
@@ -204,20 +223,19 @@ def _example(episode: Episode, faults: list[RobofeedError]) -> Example:
     )
 
 
-def _starter(episode: Episode, groups: str | None) -> str:
+def _starter(episode: EpisodeReader, groups: str | None) -> str:
     """Where groups are episodes, take the keys from the first: a recipe's start at the group."""
     if groups:
-        found = find_dataset(episode._recording.part.file.path, "hdf5")
-        listing = list_dataset(found, Recipe(episodes=groups))
-        episode = listing.view.episode(listing.parts[0], listing.parts[0].entries[0])
+        found = find_dataset(episode.recording.part.file.path, "hdf5")
+        episode = open_table(found, Recipe(episodes=groups)).ref(0).open()
     return starter_recipe(episode)
 
 
-def _camera_view(episode: Episode, camera: Camera) -> CameraView:
-    recipe = episode._recipe
+def _camera_view(episode: EpisodeReader, camera: Camera) -> CameraInfo:
+    recipe = episode.recipe
     roles = [r for r, c in (recipe.cameras or {}).items() if c.name in (camera.name, camera.key)]
-    arranged = episode._camera(roles[0] if roles else camera.key)
-    return CameraView(replace(arranged, name=camera.name), roles, _assumed(camera, roles, recipe))
+    arranged = episode.camera(roles[0] if roles else camera.key)
+    return CameraInfo(replace(arranged, name=camera.name), roles, _assumed(camera, roles, recipe))
 
 
 def _assumed(camera: Camera, roles: list[str], recipe: Recipe) -> list[str]:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, UsageError, explain_os_error
 from robofeed.images import frames
 from robofeed.images.frames import Array
 from robofeed.inspection.overview import Overview
 from robofeed.inspection.report import one_line
 from robofeed.inspection.signals import source_keys, vector_keys
-from robofeed.recipes.vectors import FIELDS
 from robofeed.support.files import staged
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 class _Sheet(NamedTuple):
     title: str
-    episode: Episode
+    episode: EpisodeReader
     cameras: list[str]
     curves: dict[str, Array]
 
@@ -86,12 +86,12 @@ def _sheet(overview: Overview) -> _Sheet:
     episode, example = overview.episode, overview.example
     assert episode is not None and example is not None
     curves = {
-        f"{field}: {', '.join(source_keys(episode, field))}": getattr(episode, field)
+        f"{field}: {', '.join(source_keys(episode, field))}": episode.vectors(field).placed()
         for field in FIELDS
         if example.fields[field]
     }
-    for key in [] if curves else vector_keys(episode._recording)[:_MOST_CURVES]:
-        values = episode.array(key)[episode.recorded_steps]
+    for key in [] if curves else vector_keys(episode.recording)[:_MOST_CURVES]:
+        values = episode.at_steps(key)
         if values.dtype != object:
             curves[key] = values.reshape(len(values), -1)
     roles = [role for view in example.cameras for role in view.roles]

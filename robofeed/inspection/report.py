@@ -7,7 +7,7 @@ from textwrap import indent
 
 import yaml
 
-from robofeed.inspection.overview import CameraView, Example, Overview
+from robofeed.inspection.overview import CameraInfo, Example, Overview
 from robofeed.support.console import printable
 from robofeed.support.text import byte_size, counted
 
@@ -94,7 +94,7 @@ def _contents(example: Example) -> Iterator[list[str]]:
         yield ["Attributes", f"  {', '.join(names[:_MOST_NAMES])}{more}"]
 
 
-def _camera_row(view: CameraView) -> tuple[str, ...]:
+def _camera_row(view: CameraInfo) -> tuple[str, ...]:
     camera = view.camera
 
     def marked(setting: str, text: str) -> str:

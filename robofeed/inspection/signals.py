@@ -3,25 +3,25 @@
 import math
 import re
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.vectors import Field
 from robofeed.formats.base import ArrayInfo, Recording
-from robofeed.recipes.vectors import Field
 
 _WIDEST = 128
 _CLOCK = re.compile(r"(^|[/._])(time_?stamps?|stamps?|times?)(_?(s|sec|ms|us|ns))?($|/)", re.I)
 
 
-def source_keys(episode: Episode, field: Field) -> list[str]:
+def source_keys(episode: EpisodeReader, field: Field) -> list[str]:
     """Give the keys that a field is made of: the recipe's, or else the layout's, if it has one."""
-    if pieces := getattr(episode._recipe, field):
+    if pieces := getattr(episode.recipe, field):
         return list(dict.fromkeys(piece.key for piece in pieces))
-    conventional: str | None = getattr(episode._recording.conventions, field)
+    conventional: str | None = getattr(episode.recording.conventions, field)
     return [conventional] if conventional else []
 
 
-def has_field(episode: Episode, field: Field) -> bool:
+def has_field(episode: EpisodeReader, field: Field) -> bool:
     keys = source_keys(episode, field)
-    return bool(keys) and all(map(episode._recording.has_array, keys))
+    return bool(keys) and all(map(episode.recording.has_array, keys))
 
 
 def has_step_rows(recording: Recording, rows: int) -> bool:

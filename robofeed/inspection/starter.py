@@ -6,9 +6,9 @@ import re
 
 import yaml
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.vectors import FIELDS, Field
 from robofeed.inspection.signals import has_field, source_keys, vector_keys
-from robofeed.recipes.vectors import FIELDS, Field
 
 _WORDS: dict[Field, re.Pattern[str]] = {
     "action": re.compile("action|actuation|command|cmd|target|ctrl", re.I),
@@ -16,13 +16,13 @@ _WORDS: dict[Field, re.Pattern[str]] = {
 }
 
 
-def starter_recipe(episode: Episode) -> str:
+def starter_recipe(episode: EpisodeReader) -> str:
     """Write YAML that loads as it stands. The keys that it leaves out are there as comments."""
-    recording = episode._recording
+    recording = episode.recording
     numbers, real = vector_keys(recording, ("float", "int", "uint", "bool")), vector_keys(recording)
     candidates = [key for key in numbers if key in real or "grip" in key.lower()]
     lines, taken = [], set()
-    if groups := episode._recipe.episodes:
+    if groups := episode.recipe.episodes:
         lines.append(
             f"episodes: {_scalar(groups)}  # guessed; the keys below start at such a group"
         )
@@ -61,8 +61,8 @@ def _guess(keys: list[str], field: Field) -> list[str]:
     return [key for key in keys if meaning(key) == field and not key.startswith("next_")]
 
 
-def _width(episode: Episode, key: str) -> str:
-    info = episode._recording.arrays.get(key)
+def _width(episode: EpisodeReader, key: str) -> str:
+    info = episode.recording.arrays.get(key)
     return f"  # {math.prod(info.shape[1:])} wide" if info and -1 not in info.shape else ""
 
 

@@ -1,6 +1,6 @@
 """A profile: one YAML file that describes a training mixture and where its results go."""
 
-from robofeed.profile.loading import expand_exclude, find_profile, load_profile
+from robofeed.profile.loading import ProfileSource, expand_exclude, find_profile, load_profile
 from robofeed.profile.model import (
     BufferSettings,
     ClusterSettings,
@@ -14,6 +14,7 @@ __all__ = [
     "ClusterSettings",
     "DatasetSettings",
     "Profile",
+    "ProfileSource",
     "SampleSettings",
     "expand_exclude",
     "find_profile",

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from robofeed.errors import UsageError
 from robofeed.profile.model import Profile
@@ -13,6 +15,8 @@ from robofeed.recipes.model import Patterns
 from robofeed.support.config import SHIPPED, Settings, check_settings, find_config, load_settings
 from robofeed.support.remote.options import use_options
 from robofeed.support.remote.paths import Url, as_path, is_url
+
+ProfileSource = str | Path | Mapping[str, Any] | Profile
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -34,21 +38,26 @@ def find_profile(name_or_file: str | Path) -> Path:
     return find_config(str(name_or_file), kind="profile", shipped=SHIPPED, base=Path())
 
 
-def load_profile(profile: str | Path | Profile, *, root: str | None = None) -> Profile:
-    """Read a profile from a file, from `NAME.yaml` here, or from those that ship with robofeed.
+def load_profile(profile: ProfileSource, *, root: str | None = None) -> Profile:
+    """Read a profile from a file, a dict, `NAME.yaml` here, or those that ship with robofeed.
 
     The result has absolute paths, a `name` and an `output`. RDT's `configs/base.yaml` is a profile
-    too. `root` takes the place of the profile's own.
+    too. A dict's paths are relative to the working directory. `root` overrides the profile's.
     """
     if isinstance(profile, Profile):
         use_options(profile.storage_options)
-        return profile
-    file = find_profile(profile)
-    base = Path.cwd() if file.resolve().parent == SHIPPED.resolve() else file.parent
-    if is_rdt_config(file):
-        loaded = check_settings(Profile, rdt_settings(file), f"{file}, as a profile")
+        moved = {} if root is None else {"root": _absolute(root, Path.cwd(), Path(profile.name))}
+        return profile.model_copy(update=moved) if moved else profile
+    if isinstance(profile, Mapping):
+        file, base = Path("profile"), Path.cwd()
+        loaded = check_settings(Profile, to_jsonable_python(profile), "The profile")
     else:
-        loaded = load_settings(Profile, file)
+        file = find_profile(profile)
+        base = Path.cwd() if file.resolve().parent == SHIPPED.resolve() else file.parent
+        if is_rdt_config(file):
+            loaded = check_settings(Profile, rdt_settings(file), f"{file}, as a profile")
+        else:
+            loaded = load_settings(Profile, file)
     if root is not None:
         loaded = loaded.model_copy(update={"root": _absolute(root, Path.cwd(), file)})
     return _anchored(loaded, file, base)

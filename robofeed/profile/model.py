@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     Tag,
     field_validator,
     model_validator,
@@ -212,6 +213,7 @@ class Profile(Settings):
     train: TrainSettings = TrainSettings()
     cluster: Annotated[ClusterSettings, text_as("address")] | None = None
     ingest: IngestSettings | None = None
+    _default_settings: DatasetSettings = PrivateAttr(DatasetSettings(name="any"))
 
     @field_validator("storage_options", mode="before")
     @classmethod
@@ -231,6 +233,18 @@ class Profile(Settings):
         if not self.root and (nameless := [d.name for d in self.datasets if d.path is None]):
             raise ValueError(f"the dataset '{nameless[0]}' needs a `path`, as there is no `root`")
         return self
+
+    @classmethod
+    def for_path(cls, settings: DatasetSettings, **keys: Any) -> "Profile":
+        """Make the profile that stands for a command's PATH, with settings for its datasets."""
+        profile = cls(name=as_path(str(settings.path)).stem or "path", root=settings.path, **keys)
+        profile._default_settings = settings
+        return profile
+
+    @property
+    def default_settings(self) -> DatasetSettings:
+        """The settings of a dataset below the root that has no entry in `datasets`."""
+        return self._default_settings
 
     @property
     def stands_for_path(self) -> bool:

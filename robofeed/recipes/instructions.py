@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from robofeed.formats.base import Recording, as_text
+from robofeed.formats.base import Recording, as_text, original_id
 from robofeed.recipes.columns import RECIPE_FIX, array_or_attribute
 from robofeed.recipes.model import Instruction
 
@@ -14,7 +14,8 @@ def find_instruction(recording: Recording, chosen: Instruction | None) -> str:
     if chosen is None:
         return recording.instruction
     texts = chosen.by_id or {}
-    if matching := [pattern for pattern in texts if fnmatchcase(recording.entry.id, pattern)]:
+    id = original_id(recording.entry.id)
+    if matching := [pattern for pattern in texts if fnmatchcase(id, pattern)]:
         # The longest and not the first, as a stored recipe need not keep its keys in order.
         return texts[max(sorted(matching), key=len)]
     if chosen.key is not None:

@@ -295,7 +295,10 @@ class Recipe(Settings):
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
 
 
-def load_recipe(recipe: str | Path | dict[str, Any] | Recipe, base: Path = Path()) -> Recipe:
+RecipeSource = str | Path | dict[str, Any] | Recipe
+
+
+def load_recipe(recipe: RecipeSource, base: Path = Path()) -> Recipe:
     """Take a recipe from the catalogue by name, from a YAML file, or from its own content."""
     if isinstance(recipe, Recipe):
         return recipe

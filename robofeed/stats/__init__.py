@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from robofeed.data.dataset import Dataset
+from robofeed.data.dataset import table_of
+from robofeed.data.episode import Episode
 from robofeed.stats.cache import Cache
 from robofeed.stats.options import Options
 from robofeed.stats.results import Statistics
-from robofeed.stats.summarise import Job, summarise
+from robofeed.stats.summarise import StatsJob, summarise
 
 
 def compute_stats(
-    dataset: Dataset,
+    dataset: Sequence[Episode],
     *,
     arrays: Sequence[str] = (),
     quantiles: Sequence[float] = (),
@@ -27,7 +28,7 @@ def compute_stats(
     """Compute the statistics of a dataset, reading only the episodes that are not cached.
 
     Args:
-        dataset: From `open_dataset`.
+        dataset: A `Dataset`, or any sequence of episodes.
         arrays: Keys to summarise beside state and action; `"*"` is every numeric array, which
             a dataset with no state or no action gets unasked.
         quantiles: Levels to hold beside the fixed grid.
@@ -51,4 +52,4 @@ def compute_stats(
         seed=seed,
         on_error=on_error,
     )
-    return summarise(Job(dataset._listing, options, Cache.of_user(), n_workers))
+    return summarise(StatsJob(table_of(dataset), options, Cache.of_user(), n_workers))

@@ -35,8 +35,8 @@ class Cache:
     @classmethod
     def in_output(cls, folder: Path) -> "Cache":
         """A profile's own cache, which may grow with its data, to a tenth of the disk."""
-        folder.mkdir(parents=True, exist_ok=True)
-        return cls(folder, max(USER_CACHE_BYTES, shutil.disk_usage(folder).total // 10))
+        disk = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
+        return cls(folder, max(USER_CACHE_BYTES, disk.total // 10))
 
     @classmethod
     def of_user(cls) -> "Cache":

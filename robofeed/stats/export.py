@@ -12,7 +12,7 @@ from robofeed.images.frames import Array
 from robofeed.stats.document import LEFT_ALONE
 from robofeed.stats.options import EVERY_ARRAY, Options
 from robofeed.stats.results import Statistics
-from robofeed.stats.summarise import Job
+from robofeed.stats.summarise import StatsJob
 from robofeed.stats.trainers import Source, Trainer
 from robofeed.support import pickles
 from robofeed.support.files import staged
@@ -48,7 +48,7 @@ class Export:
         arrays = (*options.arrays, EVERY_ARRAY) if format == "lerobot" else options.arrays
         return replace(options, images=True, arrays=arrays)
 
-    def add(self, statistics: Statistics, job: Job) -> None:
+    def add(self, statistics: Statistics, job: StatsJob) -> None:
         """Save one dataset's statistics, beside those of others that the file holds."""
         trainer, name = self.trainer, statistics.name
         entry = trainer.entry(Source(statistics, job, self.absolute))
@@ -58,7 +58,7 @@ class Export:
                 "recipe, such as rdt/agilex, and the space rdt128.",
                 *(name, len(statistics.state.mean), RDT_WIDTH),
             )
-        as_recorded = not (job.listing.view.recipe.state or job.listing.view.recipe.action)
+        as_recorded = not (job.table.options.recipe.state or job.table.options.recipe.action)
         if trainer.name == "openpi" and as_recorded and len(statistics.state.mean) == _ALOHA_WIDTH:
             _log.warning(
                 "%s: these statistics are of the values as recorded, which for an ALOHA config "
@@ -74,7 +74,7 @@ class Export:
         else:
             self._write(self.file, entry, name)
 
-    def add_mixture(self, mixture: Statistics | None, job: Job) -> None:
+    def add_mixture(self, mixture: Statistics | None, job: StatsJob) -> None:
         if self.trainer.by_name or not self.several:
             return
         if mixture:

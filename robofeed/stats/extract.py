@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing
+from robofeed.data.loop import Batch
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable
+from robofeed.data.vectors import FIELDS, Field, Vectors
 from robofeed.errors import DataError, UsageError
 from robofeed.formats.base import Recording
-from robofeed.recipes.vectors import FIELDS, Field, Vectors
 from robofeed.stats.options import EVERY_ARRAY, Options, absolute_dimensions
-from robofeed.support.workers import retry_part
 
 MAX_ARRAY_WIDTH = 4096
 """An array with more values a step, such as a point cloud, is summarised only when named."""
@@ -30,30 +29,30 @@ class Extraction:
     absolute: tuple[int, ...]
     horizon: int
 
-    def __call__(self, episode: Episode) -> dict[str, Vectors]:
+    def __call__(self, episode: EpisodeReader) -> dict[str, Vectors]:
         """Give `state`, `action` and `arrays/KEY`, each with a row or more."""
         if len(episode) == 0:
-            raise episode._recording.fault("the episode has no steps")
-        series: dict[str, Vectors] = {name: episode._finite_vectors(name) for name in self.fields}
+            raise episode.fault("the episode has no steps")
+        series: dict[str, Vectors] = {name: episode.finite_vectors(name) for name in self.fields}
         if self.delta or self.horizon > 1:
-            series["action"] = self._as_the_model_sees(episode)
+            series["action"] = self._action_chunks(episode)
         for key in self.arrays:
             series[f"arrays/{key}"] = _array(episode, key)
         return series
 
-    def _as_the_model_sees(self, episode: Episode) -> Vectors:
-        """Give every step's chunk of actions, the last repeated, perhaps relative to its state."""
-        action = episode._finite_vectors("action")
+    def _action_chunks(self, episode: EpisodeReader) -> Vectors:
+        """Give each step's chunk of actions, padded with the last; if `delta`, less its state."""
+        action = episode.finite_vectors("action")
         steps = len(action.values)
         rows = np.minimum(np.arange(steps)[:, None] + np.arange(self.horizon), steps - 1)
         chunks = action.values[rows]  # [T, horizon, D]
         if self.delta:
-            state = episode._finite_vectors("state")
+            state = episode.finite_vectors("state")
             absolute = absolute_dimensions(self.absolute, action.width)
             moving = [d for d in action.dimensions if d not in absolute]
             if lacking := [d for d in moving if d not in state.dimensions]:
                 raise UsageError(
-                    f"{episode._recording.origin}: the state has no dimension {lacking[0]} for "
+                    f"{episode.recording.origin}: the state has no dimension {lacking[0]} for "
                     "the action to be relative to.",
                     fix="List that dimension in `absolute`, or align the two in a recipe.",
                 )
@@ -63,8 +62,8 @@ class Extraction:
         return action._replace(values=chunks.reshape(steps * self.horizon, -1))
 
 
-def _array(episode: Episode, key: str) -> Vectors:
-    recording = episode._recording
+def _array(episode: EpisodeReader, key: str) -> Vectors:
+    recording = episode.recording
     values = recording.array(key)
     if values.dtype.kind not in "biuf" or values.ndim == 0 or values.size == 0:
         raise recording.fault(f"'{key}' is not a row of numbers for each step", "Leave it out.")
@@ -75,16 +74,13 @@ def _array(episode: Episode, key: str) -> Vectors:
     return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
 
 
-def choose_series(listing: Listing, options: Options) -> Extraction:
+def choose_series(table: EpisodeTable, options: Options) -> Extraction:
     """Look at a few episodes to see whether there is a state and an action, and what else."""
-    present: set[Field] = {field for field in FIELDS if getattr(listing.view.recipe, field)}
-    probes, parts = [], listing.parts
-    for part in parts[:: max(1, len(parts) // _PROBES)]:
-        recording = part.read(part.entries[0])
-        try:
-            present |= retry_part(partial(_conventional_fields, recording))
-        except DataError:
-            continue  # It is reported in its turn, with the dataset's other faults.
+    present: set[Field] = {field for field in FIELDS if getattr(table.options.recipe, field)}
+    probes, spaced = [], table.rows[:: max(1, len(table) // _PROBES)]
+    # A damaged episode is reported in its turn, with the dataset's other faults.
+    for _, (recording, fields) in Batch(list(table.unfiltered().refs(spaced))).map(_usual_fields):
+        present |= fields
         probes.append(recording)
         if len(present) == len(FIELDS):
             break
@@ -93,16 +89,17 @@ def choose_series(listing: Listing, options: Options) -> Extraction:
     arrays = [key for key in options.arrays if key != EVERY_ARRAY]
     if EVERY_ARRAY in options.arrays or len(present) < len(FIELDS):
         arrays += [key for recording in probes for key in _numeric_keys(recording)]
-    fields = tuple(field for field in FIELDS if field in present)
-    if not fields and not arrays:
-        raise DataError(f"{listing.path}: there is no numeric array.", fix="Check the path.")
+    chosen = tuple(field for field in FIELDS if field in present)
+    if not chosen and not arrays:
+        raise DataError(f"{table.path}: there is no numeric array.", fix="Check the path.")
     keys = tuple(sorted(set(arrays)))
-    return Extraction(fields, keys, options.delta, options.absolute, options.horizon)
+    return Extraction(chosen, keys, options.delta, options.absolute, options.horizon)
 
 
-def _conventional_fields(recording: Recording) -> set[Field]:
+def _usual_fields(episode: EpisodeReader) -> tuple[Recording, set[Field]]:
+    recording = episode.recording
     keys = {field: getattr(recording.conventions, field) for field in FIELDS}
-    return {field for field, key in keys.items() if key and recording.has_array(key)}
+    return recording, {field for field, key in keys.items() if key and recording.has_array(key)}
 
 
 def _numeric_keys(recording: Recording) -> list[str]:

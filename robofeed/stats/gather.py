@@ -1,6 +1,7 @@
-"""Bring the values of every episode of a dataset into the cache, reading only what is new."""
+"""Read each episode's values into the cache, unless they are there already."""
 
 import os
+import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,25 +11,26 @@ from pathlib import Path
 
 import numpy as np
 
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing, Progress, View
-from robofeed.errors import DataError, combine_faults, detached
-from robofeed.formats.base import EXCLUDE_FIX, Entry, Part
+from robofeed.data.loop import Batch, run_batches, small_batches, workers_for
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable
+from robofeed.data.vectors import Vectors
+from robofeed.errors import DataError, RobofeedError, combine_faults
+from robofeed.formats.base import EXCLUDE_FIX
 from robofeed.images.frames import Array
-from robofeed.recipes.vectors import Vectors
 from robofeed.stats import quantiles
 from robofeed.stats.extract import Extraction
 from robofeed.stats.moments import MOMENTS, Merged, merge
 from robofeed.stats.quantiles import Columns
 from robofeed.stats.segments import SUFFIX, Segment, read_segment, write_segment
-from robofeed.support.files import hash_text
-from robofeed.support.workers import map_short_batches, retry_part
+from robofeed.support.files import digest, hash_text
+from robofeed.support.workers import Progress
 
 _SEGMENT_BYTES = 2 << 20
 _BLOCK_VALUES = 1 << 20
 
 Extracted = tuple[int, int, dict[str, Vectors]]
-Faults = dict[str, DataError]
+Faults = dict[str, RobofeedError]
 """By the episode's id."""
 
 
@@ -38,6 +40,8 @@ class Gathered:
 
     segments: Sequence[tuple[Segment, Array]]
     skipped: Faults
+    linked: bool
+    """Whether some episodes link to other files, so that the table's hint does not cover them."""
 
     @property
     def steps(self) -> Array:
@@ -77,7 +81,7 @@ class Gathered:
 
 
 def gather(
-    listing: Listing,
+    table: EpisodeTable,
     extract: Extraction,
     folder: Path,
     *,
@@ -86,7 +90,7 @@ def gather(
     progress: Progress | None = None,
 ) -> Gathered:
     """Find each episode in the folder's segments, and add segments for those that are not."""
-    wanted = _Wanted(listing)
+    wanted = _Wanted(table)
     segments: list[tuple[Segment, Array]] = []
 
     def take(segment: Segment) -> bool:
@@ -102,59 +106,64 @@ def gather(
             elif take(segment):
                 os.utime(file)
 
-    missing = wanted.unclaimed()
-    batches, workers = missing.batches(n_workers)
-    total, done = missing.episodes, 0
-    skipped: Faults = {}
-    work = partial(_gather_batch, extract, listing.view, folder)
-    for index, (files, faults) in map_short_batches(work, batches, workers):
-        if faults and not skip_faults:
-            raise combine_faults(faults.values())
-        skipped |= faults
+    missing = table.only(wanted.unclaimed())
+    workers, linked = workers_for(missing, n_workers), False
+    batches = (
+        Batch([ref._replace(extra=int(wanted.keys[ref.row])) for ref in refs])
+        for refs in small_batches(missing, workers)
+    )
+    faults: dict[int, RobofeedError] = {}
+    job = partial(_gather_batch, extract, folder)
+    for _, result in run_batches(job, batches, len(missing), workers, progress):
+        if result.faults and not skip_faults:
+            raise combine_faults(result.faults.values())
+        faults |= result.faults
+        files, new_keys = result.value
+        wanted.rekey(new_keys)
+        linked |= bool(new_keys)
         for file in files:
             if segment := read_segment(file, verify=False):
                 take(segment)
-        done += sum(len(part.entries) for part in batches[index])
-        if progress:
-            progress(done, total)
-
+    skipped = {ref.entry.id: faults[ref.row] for ref in table.refs(np.array(list(faults), int))}
     if not segments:
-        nothing = DataError(f"{listing.path}: no episode is left.", fix="Check the selection.")
+        nothing = DataError(f"{table.path}: no episode is left.", fix="Check the selection.")
         raise combine_faults([nothing, *skipped.values()])
-    alike, odd = _part_by_shape(listing, segments)
+    alike, odd = _part_by_shape(table, wanted.keys, segments)
     if odd and not skip_faults:
         raise combine_faults(odd.values())
-    return Gathered(alike, dict(sorted((skipped | odd).items())))
+    return Gathered(alike, dict(sorted((skipped | odd).items())), linked)
 
 
 class _Wanted:
-    """The episodes of a listing, each until a segment is found to hold it."""
+    """The cache key of each episode of a table, and whether a segment has been found for it."""
 
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        keys = (_key(part, entry) for part, entry in listing.places())
-        self._keys = np.fromiter(keys, np.uint64, listing.episodes)
-        self._keys.sort()
-        self._left = np.ones(len(self._keys), bool)
+    def __init__(self, table: EpisodeTable) -> None:
+        self.keys = np.zeros(len(table.kept), np.uint64)
+        """By row."""
+        self._left = table.kept.copy()
+        for row, part, entry, options, _ in table:
+            # A list of episodes may mix datasets and recipes, and hold an episode twice.
+            listed = (
+                f"{row} {part.file.path} {digest(options.record())}" if table.own_options else ""
+            )
+            self.keys[row] = hash_text(f"{part.hint}\n{entry.id}{listed}")
+        self._order = self.keys.argsort()
 
     def claim(self, keys: Array) -> Array:
         """Tell which of these episodes were still wanted."""
-        if not len(self._keys):
-            return np.zeros(len(keys), bool)
-        at = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
-        chosen: Array = (self._keys[at] == keys) & self._left[at]
-        self._left[at[chosen]] = False
+        at = self.keys.searchsorted(keys, sorter=self._order).clip(max=len(self.keys) - 1)
+        rows = self._order[at]
+        chosen: Array = (self.keys[rows] == keys) & self._left[rows]
+        self._left[rows[chosen]] = False
         return chosen
 
-    def unclaimed(self) -> Listing:
-        if self._left.all():
-            return self._listing
-        left = set(self._keys[self._left].tolist())
-        return self._listing.where(lambda part, entry: _key(part, entry) in left)
+    def rekey(self, keys: dict[int, int]) -> None:
+        if keys:
+            self.keys[list(keys)] = np.array(list(keys.values()), np.uint64)
+            self._order = self.keys.argsort()
 
-
-def _key(part: Part, entry: Entry) -> int:
-    return hash_text(f"{part.fingerprint}\n{entry.id}")
+    def unclaimed(self) -> Array:
+        return np.flatnonzero(self._left)
 
 
 def _shapes(segment: Segment) -> dict[str, tuple[tuple[int, ...], int]]:
@@ -162,7 +171,7 @@ def _shapes(segment: Segment) -> dict[str, tuple[tuple[int, ...], int]]:
 
 
 def _part_by_shape(
-    listing: Listing, segments: list[tuple[Segment, Array]]
+    table: EpisodeTable, keys: Array, segments: list[tuple[Segment, Array]]
 ) -> tuple[list[tuple[Segment, Array]], Faults]:
     """Keep the episodes of the commonest widths, and name the others."""
     tally: Counter[tuple[object, ...]] = Counter()
@@ -182,38 +191,34 @@ def _part_by_shape(
                     f"where most episodes have {len(expected[name][0])}"
                 )
                 causes |= dict.fromkeys(segment.keys[chosen].tolist(), cause)
-    odd = {
-        entry.id: DataError(f"{part.read(entry).origin}: {causes[key]}.", fix=EXCLUDE_FIX)
-        for part, entry in listing.places()
-        if (key := _key(part, entry)) in causes
+    odd: Faults = {
+        ref.entry.id: DataError(f"{ref.open().recording.origin}: {causes[key]}.", fix=EXCLUDE_FIX)
+        for ref in table
+        if (key := int(keys[ref.row])) in causes
     }
     return alike, odd
 
 
 def _gather_batch(
-    extract: Extraction, view: View, folder: Path, parts: Sequence[Part]
-) -> tuple[list[Path], Faults]:
+    extract: Extraction, folder: Path, batch: Batch
+) -> tuple[list[Path], dict[int, int]]:
+    """Write segments. Also give the one-time keys of the rows that link to other files."""
     files: list[Path] = []
-    faults: Faults = {}
     by_shape: dict[tuple[object, ...], list[Extracted]] = {}
-    size = 0
-    for part in parts:
-        for entry in part.entries:
-            episode = view.episode(part, entry)  # Named, so that the file stays open for the next.
-            try:
-                series = retry_part(partial(_extract, extract, view, episode))
-            except DataError as fault:
-                faults[entry.id] = detached(fault)
-                continue
-            extracted = _key(part, entry), len(episode) if series else 0, series
-            by_shape.setdefault(tuple(v.dimensions for v in series.values()), []).append(extracted)
-            size += sum(vectors.values.nbytes for vectors in series.values())
-            if size > _SEGMENT_BYTES:
-                files += [write_segment(folder, episodes) for episodes in by_shape.values()]
-                by_shape, size = {}, 0
-    files += [write_segment(folder, episodes) for episodes in by_shape.values()]
-    return files, faults
+    size, new_keys = 0, {}
 
+    def read(episode: EpisodeReader, _: int) -> tuple[dict[str, Vectors], int, bool]:
+        return extract(episode), len(episode), bool(episode.recording.linked_files())
 
-def _extract(extract: Extraction, view: View, episode: Episode) -> dict[str, Vectors]:
-    return extract(episode) if view.keeps(episode) else {}
+    for ref, (series, steps, linked) in batch.map(read):
+        if linked:  # Its hint would miss a change in those files, so it is read again next time.
+            new_keys[ref.row] = secrets.randbits(64)
+        extracted = new_keys.get(ref.row, ref.extra), steps, series
+        by_shape.setdefault(tuple(v.dimensions for v in series.values()), []).append(extracted)
+        size += sum(vectors.values.nbytes for vectors in series.values())
+        if size > _SEGMENT_BYTES:
+            files += [write_segment(folder, episodes) for episodes in by_shape.values()]
+            by_shape, size = {}, 0
+    if batch.dropped:  # Noted with no values, so that they are not opened again.
+        by_shape[()] = [(ref.extra, 0, {}) for ref in batch.refs if ref.row in batch.dropped]
+    return files + [write_segment(folder, episodes) for episodes in by_shape.values()], new_keys

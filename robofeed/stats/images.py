@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from robofeed.data.episode import Episode
-from robofeed.data.listing import Listing
-from robofeed.errors import RobofeedError
+from robofeed.data.loop import visit
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.selection import Selection, select
+from robofeed.data.table import EpisodeTable
 from robofeed.images.frames import Array
 from robofeed.stats.options import GRID, Options
 from robofeed.support.files import hash_text
@@ -21,28 +22,31 @@ FRAMES = 500
 _log = logging.getLogger(__name__)
 
 
-def summarise_images(listing: Listing, options: Options, n_workers: int | None) -> dict[str, Any]:
+def summarise_images(
+    table: EpisodeTable, options: Options, n_workers: int | None
+) -> dict[str, Any]:
     """Give each colour camera's statistics for red, green and blue, on a scale from 0 to 1."""
-    sample = listing.sampled(EPISODES, options.seed)
-    work = partial(_count_levels, frames=-(-FRAMES // sample.episodes), seed=options.seed)
+    sample = select(table, Selection(max_episodes=EPISODES, seed=options.seed), n_workers)
+    work = partial(_count_levels, frames=-(-FRAMES // len(sample)), seed=options.seed)
     cameras: dict[str, tuple[str, int, Array]] = {}
-    for _, _, outcome in sample.visit(work, count_workers(n_workers)):
-        if isinstance(outcome, RobofeedError):
-            if options.on_error == "fail":
-                raise outcome
-            _log.warning("Left out of the images' statistics: %s", outcome.message)
-            continue
-        for role, (key, frames, levels) in outcome.items():
+    for _, outcome, fault, _ in visit(sample, work, count_workers(n_workers)):
+        if fault and options.on_error == "fail":
+            raise fault
+        if fault:
+            _log.warning("Left out of the images' statistics: %s", fault.message)
+        for role, (key, frames, levels) in (outcome or {}).items():
             _, before, total = cameras.get(role, (key, 0, np.zeros_like(levels)))
             cameras[role] = key, before + frames, total + levels
     return {role: _describe(*counted) for role, counted in sorted(cameras.items())}
 
 
-def _count_levels(episode: Episode, frames: int, seed: int) -> dict[str, tuple[str, int, Array]]:
+def _count_levels(
+    episode: EpisodeReader, frames: int, seed: int
+) -> dict[str, tuple[str, int, Array]]:
     rng = np.random.default_rng(hash_text(episode.id, seed))
     steps = np.sort(rng.choice(len(episode), min(frames, len(episode)), replace=False))
     counted = {}
-    for role, camera in episode._roles.items():
+    for role, camera in episode.roles.items():
         if not camera.depth:
             levels = np.zeros((3, 256), np.int64)
             for step in steps:

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from robofeed.data.mixture import sample_shares
+from robofeed.data.vectors import FIELDS
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
-from robofeed.recipes.vectors import FIELDS
 from robofeed.stats.gather import Gathered
 from robofeed.stats.moments import Merged
 from robofeed.stats.quantiles import histogram, weighted_quantiles
 from robofeed.stats.results import HISTOGRAM_BINS, Statistics, Summary
-from robofeed.stats.summarise import Job
+from robofeed.stats.summarise import StatsJob
 from robofeed.support.files import digest
 
 _NAME = "mixture"
@@ -49,16 +49,16 @@ def why_not_pooled(profile: Profile, datasets: Mapping[str, Statistics]) -> str 
 
 
 def pool(
-    jobs: Sequence[Job], datasets: Mapping[str, Statistics], shares: Mapping[str, float]
+    jobs: Sequence[StatsJob], datasets: Mapping[str, Statistics], shares: Mapping[str, float]
 ) -> Statistics:
     """Weigh each dataset by its share, in each dimension among the robots that have it."""
-    members = [datasets[job.listing.name] for job in jobs]
+    members = [datasets[job.table.name] for job in jobs]
     about = {"options": jobs[0].options.record(), "space": members[0].about["space"]}
     if len(members) == 1:
         series: dict[str, Summary] = {field: members[0].series[field] for field in FIELDS}
         return replace(members[0], name=_NAME, series=series, about=about)
     cache, weights = jobs[0].cache, [shares[member.name] for member in members]
-    key = digest([[job.key for job in jobs], weights, [m.about["skipped"] for m in members]])
+    key = digest([[job.key for job in jobs], weights, [member.record() for member in members]])
     if pooled := cache.recall(key, _NAME):
         return pooled
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""From a command's flags or a flow's parameters to a run: which datasets, and which files."""
+"""The statistics stage, which `robofeed stats` and its flow run: which datasets, which files."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,23 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from robofeed.data.mixture import DatasetSpec
+from robofeed.data.discovery import find_recordings, profile_for_path
+from robofeed.data.mixture import Mixture
+from robofeed.data.runner import Runner
+from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, UsageError, suggest
 from robofeed.formats.detect import find_dataset
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
+from robofeed.stats.document import Document
 from robofeed.stats.export import Export
 from robofeed.stats.options import Options
 from robofeed.stats.run import StatsRun
+from robofeed.stats.tables import tables
 from robofeed.stats.trainers import TRAINERS
 from robofeed.support.remote.paths import as_path, is_inside
+from robofeed.support.text import counted
+from robofeed.support.workers import Progress
 
 _RDT_SPACE = "rdt128"
 _RDT_HDF5_NAME = "agilex"
@@ -23,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class StatsRequest:
     """The `compute-stats` flow describes each of these."""
 
     options: Options
@@ -35,9 +42,18 @@ class Request:
     compare: str | None = None
     n_workers: int | None = None
     absolute: Sequence[int] = ()
+    profile: str = "pretrain"
+    root: str | None = None
+    path: str | None = None
+    recipe: str | None = None
+    space: str | None = None
+    split: str | None = None
+    format: str | None = None
+    exclude: Sequence[str] = ()
+    cluster: str | None = None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Request":
+    def of(cls, given: Mapping[str, Any]) -> "StatsRequest":
         """Check the flags against each other, before anything is read."""
         chosen = {f.name: given[f.name] for f in fields(cls) if given.get(f.name)}
         if save_path := given["save_path"]:
@@ -117,6 +133,39 @@ class Request:
         return Export(trainer, file, len(specs) > 1, tuple(self.absolute))
 
 
+def run_statistics(request: StatsRequest, runner: Runner) -> Document:
+    """Summarise each dataset and their mixture. One that fails does not stop the others."""
+    if request.path is None:
+        profile = runner.open_profile(request.profile, request.root)
+    else:
+        reading = request.recipe, request.space, request.split, request.format, request.exclude
+        profile = profile_for_path(request.path, *reading)
+
+    def find() -> list[DatasetSpec]:
+        return find_recordings(profile) if request.hdf5_dataset else Mixture(profile).datasets
+
+    run = request.start(profile, runner.step("find datasets", find))
+
+    def summarise(spec: DatasetSpec, progress: Progress | None) -> None:
+        found = run.add(spec, progress)
+        size = f"{counted(found.episodes, 'episode')}, {counted(found.steps, 'step')}"
+        runner.note(f"{spec.name}: statistics of {size}.")
+
+    def finish() -> Document:
+        document = run.finish(outcomes.failed)
+        if document.datasets:
+            runner.publish("statistics", profile.name, tables(document))
+            notes = [*map(str, document.hazards), *(document.drift.notes if document.drift else ())]
+            # Also when there is none, so that an earlier run's warnings do not stay the latest.
+            runner.publish("statistics warnings", profile.name, (), notes or ["No warnings."])
+        return document
+
+    with runner.cluster(profile, request.cluster):
+        outcomes = runner.for_each_dataset("stats", run.specs, summarise)
+    outcomes.raise_if_failed(document := runner.step("pool and save", finish))
+    return document
+
+
 def _file(given: str, usual_name: str) -> Path:
     path = as_path(given).expanduser()
     return path / usual_name if given.endswith("/") or path.is_dir() else path
@@ -136,7 +185,7 @@ def _hdf5_as_rdt(profile: Profile, specs: Sequence[DatasetSpec]) -> list[Dataset
             fix="Leave `hdf5_dataset` out, or correct the path.",
         )
     if profile.stands_for_path:
-        chosen = [replace(chosen[0], path=as_path(str(profile.root)), nested=True, found=[])]
+        chosen = [replace(chosen[0], path=as_path(str(profile.root)), nested=True, detected=[])]
     if len(chosen) == 1 and chosen[0].name not in (dataset.name for dataset in profile.datasets):
         chosen = [replace(chosen[0], name=_RDT_HDF5_NAME)]
     as_rdt = {"recipe": "rdt/agilex", "format": "hdf5"}
@@ -144,5 +193,5 @@ def _hdf5_as_rdt(profile: Profile, specs: Sequence[DatasetSpec]) -> list[Dataset
 
 
 def _format_of(spec: DatasetSpec) -> str:
-    (found,) = spec.found or [find_dataset(spec.path, spec.settings.format, nested=spec.nested)]
+    (found,) = spec.detected or [find_dataset(spec.path, spec.settings.format, nested=spec.nested)]
     return found.format.name

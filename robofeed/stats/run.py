@@ -1,12 +1,11 @@
-"""The statistics of a whole profile, in the steps that flows and commands compose."""
+"""Build the statistics document of a whole mixture, dataset by dataset."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robofeed.data.listing import Progress
-from robofeed.data.mixture import DatasetSpec
+from robofeed.data.spec import DatasetSpec
 from robofeed.profile import Profile
 from robofeed.stats import report as html
 from robofeed.stats.cache import Cache
@@ -16,8 +15,9 @@ from robofeed.stats.export import Export
 from robofeed.stats.options import Options
 from robofeed.stats.pooling import pool, shares_of, why_not_pooled
 from robofeed.stats.results import Statistics
-from robofeed.stats.summarise import Job, summarise
+from robofeed.stats.summarise import StatsJob, summarise
 from robofeed.support.text import counted
+from robofeed.support.workers import Progress
 
 _MOST_WARNINGS = 10
 _log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class StatsRun:
         self._report = report
         self.profile = profile
         self.specs = specs
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, StatsJob] = {}
         self._weights = {spec.name: spec.settings.weight for spec in specs}
         self._options = options
         self._file = file
@@ -67,10 +67,10 @@ class StatsRun:
         self._cache = Cache.in_output(profile.stats_cache) if in_output else Cache.of_user()
 
     def add(self, spec: DatasetSpec, progress: Progress | None = None) -> Statistics:
-        listing, options = spec.training(), self._options
+        table, options = spec.training(), self._options
         if self._export:
-            options = self._export.options_for(listing.format, options)
-        job = Job(listing, options, self._cache, self._n_workers)
+            options = self._export.options_for(table.format, options)
+        job = StatsJob(table, options, self._cache, self._n_workers)
         statistics = summarise(job, progress)
         if self._export:
             self._export.add(statistics, job)

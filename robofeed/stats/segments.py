@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from robofeed.data.vectors import Vectors
 from robofeed.errors import PassingFault
 from robofeed.images.frames import Array
-from robofeed.recipes.vectors import Vectors
 from robofeed.stats.moments import MOMENTS, episode_moments
 
 SUFFIX = ".segment"

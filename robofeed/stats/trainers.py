@@ -10,7 +10,7 @@ import numpy as np
 from robofeed.images.frames import Array
 from robofeed.stats.options import absolute_dimensions
 from robofeed.stats.results import Statistics, Summary
-from robofeed.stats.summarise import Job
+from robofeed.stats.summarise import StatsJob
 
 _ACT_LEAST_STD = 0.01
 _LEROBOT_LEVELS = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -22,7 +22,7 @@ class Source:
     """What one entry of a trainer's file is made from."""
 
     statistics: Statistics
-    job: Job
+    job: StatsJob
     """For a mixture, its last dataset's."""
     absolute: tuple[int, ...] = ()
 
@@ -58,7 +58,7 @@ def _act(source: Source) -> dict[str, Array]:
         std = summary.std * np.sqrt(summary.count / np.maximum(summary.count - 1, 1))
         entry[f"{name}_mean"] = summary.mean.astype(np.float32)
         entry[f"{name}_std"] = np.maximum(std, _ACT_LEAST_STD).astype(np.float32)
-    return {**entry, "example_qpos": source.job.last_episode().state}
+    return {**entry, "example_qpos": source.job.last_episode().vectors("state").placed()}
 
 
 def _openpi(source: Source) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def _lerobot(source: Source) -> dict[str, Any]:
             lists = {name: np.reshape(values, shape).tolist() for name, values in lists.items()}
         return {**lists, "count": [int(summary.count.max())]}
 
-    recorded = source.job.last_episode()._recording.arrays if statistics.arrays else {}
+    recorded = source.job.last_episode().recording.arrays if statistics.arrays else {}
     for key, summary in statistics.arrays.items():
         entry[key.replace("/", ".")] = feature(summary, recorded[key].shape[1:])
     for field, key in (("state", "observation.state"), ("action", "action")):

@@ -3,8 +3,7 @@
 import os
 import re
 import time
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,6 @@ from robofeed.errors import DataError, SourceChanged, explain_os_error
 from robofeed.support.remote.paths import Url, is_url
 from robofeed.support.remote.reading import Listed, RemoteFile
 from robofeed.support.remote.service import Object
-from robofeed.support.rows import Row, Rows, in_order
 
 SETTLE_SECONDS = 2.0
 """A damaged file that stays unchanged for this long is corrupt, not still being written."""
@@ -30,6 +28,8 @@ class File(NamedTuple):
     modified_ns: int
     tag: str = ""
     """For an object in a bucket, its ETag, which takes the place of its time."""
+    changed_ns: int = 0
+    """Its `ctime`, which `cp -p` cannot set back."""
 
     @classmethod
     def at(cls, path: str | Path) -> "File":
@@ -37,7 +37,15 @@ class File(NamedTuple):
             found = Url.parse(str(path)).describe()
             return cls(str(path), found.size, 0, found.tag)
         status = os.stat(path)
-        return cls(str(path), status.st_size, status.st_mtime_ns)
+        return cls(str(path), status.st_size, status.st_mtime_ns, "", status.st_ctime_ns)
+
+    @classmethod
+    def or_missing(cls, path: str | Path) -> "File":
+        """Describe a file that may be absent or a broken link; its reader then reports that."""
+        try:
+            return cls.at(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return cls(str(path), -1, 0)
 
     @property
     def name(self) -> str:
@@ -55,9 +63,12 @@ class File(NamedTuple):
         return Listed.of(self.path, self.size, self.tag) if self.tag else self.path
 
     def check_unchanged(self) -> None:
-        """Raise `SourceChanged` unless the file is still as listed."""
+        """Raise `SourceChanged` unless the file is still as listed.
+
+        `ctime` is ignored, so that a `chmod` or a backup's hard link does not stop a running job.
+        """
         try:
-            unchanged = File.at(self.path) == self
+            unchanged = File.at(self.path)._replace(changed_ns=self.changed_ns) == self
         except FileNotFoundError:
             unchanged = False
         if not unchanged:
@@ -79,46 +90,6 @@ def natural_key(name: str) -> list[str | int]:
     pieces = _NUMBER.split(name)
     pieces[1::2] = map(int, pieces[1::2])
     return [*pieces, -1, name]
-
-
-class _Files(Mapping[str, File]):
-    """The files of a local folder by name, from rows of name, size and time in natural order."""
-
-    def __init__(self, folder: Path, rows: Iterable[Row]) -> None:
-        self._prefix = os.path.join(folder, "")
-        self._rows = Rows(rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __iter__(self) -> Iterator[str]:
-        return (row[0] for row in self._rows)
-
-    def __getitem__(self, name: str) -> File:
-        later = self._later_blocks
-        block = bisect_right(later, natural_key(name), key=natural_key) if later else 0
-        for row in self._rows.block(block):
-            if row[0] == name:
-                return File(self._prefix + name, row[1], row[2])
-        raise KeyError(name)
-
-    def values(self) -> ValuesView[File]:
-        return _FilesInOrder(self)
-
-    @cached_property
-    def _later_blocks(self) -> list[str]:
-        """The first name of each block but the first."""
-        return [self._rows[first][0] for first in self._rows.starts[1:]]
-
-
-class _FilesInOrder(ValuesView[File]):
-    """Goes through the rows, where a plain view would look each name up."""
-
-    _mapping: _Files
-
-    def __iter__(self) -> Iterator[File]:
-        prefix = self._mapping._prefix
-        return (File(prefix + name, size, time) for name, size, time in self._mapping._rows)
 
 
 class Folder:
@@ -167,32 +138,26 @@ class Folder:
         if self._entries is None and is_url(self.path):
             self._fill(Url.parse(str(self.path)).objects())
         if self._entries is None:
+            files: dict[str, File] = {}
             folders: dict[str, Folder] = {}
             try:
-                rows = in_order(self._scan(folders), lambda row: natural_key(row[0]))
-                files = _Files(self.path, rows)
+                with os.scandir(self.path) as listed:
+                    entries = sorted(listed, key=lambda entry: natural_key(entry.name))
+                for entry in entries:
+                    if entry.name.startswith(".") or entry.name == "lost+found":
+                        continue
+                    if not entry.is_dir():
+                        files[entry.name] = File.or_missing(entry.path)
+                    elif not entry.is_symlink() or Path(entry.path).resolve() not in self._lineage:
+                        folders[entry.name] = Folder(Path(entry.path), above=self._lineage)
             except OSError as error:
                 raise explain_os_error(error) from error
-            self._entries = (
-                files,
-                {name: folders[name] for name in sorted(folders, key=natural_key)},
-            )
+            self._entries = files, folders
         return self._entries
-
-    def _scan(self, folders: dict[str, "Folder"]) -> Iterator[Row]:
-        """Yield a row for each file, and put the folders aside."""
-        with os.scandir(self.path) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name == "lost+found":
-                    continue
-                if not entry.is_dir():
-                    yield _row(entry)
-                elif not entry.is_symlink() or Path(entry.path).resolve() not in self._lineage:
-                    folders[entry.name] = Folder(Path(entry.path), above=self._lineage)
 
     @cached_property
     def _lineage(self) -> frozenset[Path]:
-        """This folder and those that led to it, back to which a link is not followed."""
+        """This folder and its parents. A link to one of them would loop, and is not followed."""
         return self._above | {self.path.resolve()}
 
     def _fill(self, objects: list[Object]) -> None:
@@ -218,18 +183,9 @@ class Folder:
         self._entries = {name: files[name] for name in sorted(files, key=natural_key)}, folders
 
 
-def _row(entry: os.DirEntry[str]) -> Row:
-    try:
-        status = entry.stat()
-    except FileNotFoundError:
-        # A broken link stays in the listing, so that a reader that needs it says so.
-        return [entry.name, -1, 0]
-    return [entry.name, status.st_size, status.st_mtime_ns]
-
-
 @contextmanager
 def reading(file: File) -> Iterator[None]:
-    """Sort the faults met while reading a file into passing and lasting ones."""
+    """Turn errors in reading a file into `PassingFault` (worth a retry) or `DataError`."""
     try:
         yield
     except OSError as error:

@@ -5,22 +5,23 @@ import os
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeVar
 
 from robofeed.errors import PassingFault, SourceChanged, is_passing
-from robofeed.support.rows import OnDemand
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+Progress = Callable[[int, int], None]
+"""Progress callback: `(done, total)`."""
+
 PART_DELAYS = (0.1, 0.4)
-"""Seconds between tries at one part, inside a worker."""
+"""Seconds between tries at one episode, inside a worker."""
 
 DATASET_DELAYS = (1.0, 2.0, 4.0, 8.0, 16.0)
 """Seconds between tries at a whole dataset, which is listed anew each time."""
@@ -30,7 +31,7 @@ _log = logging.getLogger(__name__)
 
 
 def retry_part(work: Callable[[], Result]) -> Result:
-    """Do the work on one part, trying again after a brief fault."""
+    """Run `work`, and retry it after an I/O error or a locked file."""
     for delay in PART_DELAYS:
         try:
             return work()
@@ -42,7 +43,7 @@ def retry_part(work: Callable[[], Result]) -> Result:
 
 
 def retry_dataset(work: Callable[[], Result]) -> Result:
-    """Do the work on one dataset with the backoff that a flow's task has."""
+    """Run `work`, and retry it with the backoff that a flow's task has."""
     for delay in DATASET_DELAYS:
         try:
             return work()
@@ -78,7 +79,7 @@ def on_cluster(cluster: Cluster) -> Iterator[None]:
 
 
 def count_workers(n_workers: int | None, *, seconds: float = float("inf")) -> int:
-    """Take the number asked for, or else every core if the work outlasts starting them."""
+    """Choose the number of workers: as asked, or every core if the job is long enough."""
     if n_workers is not None:
         return n_workers
     if cluster := _cluster.get():
@@ -147,59 +148,32 @@ def when_orphaned(parent: int, action: Callable[[], object]) -> None:
 
 
 def map_batches(
-    work: Callable[[Item], Result], batches: Sequence[Item], n_workers: int
+    work: Callable[[Item], Result], batches: Iterable[Item], n_workers: int
 ) -> Iterator[tuple[int, Result]]:
-    """Yield each batch's index and result as it finishes, with few results in memory at once."""
-    cluster, n_workers = _cluster.get(), min(n_workers, len(batches))
+    """Yield each batch's index and result as it finishes, with few of either in memory."""
+    cluster, waiting = _cluster.get(), enumerate(batches)
     if n_workers <= 1 and not cluster:
-        yield from enumerate(map(work, batches))
+        yield from ((index, work(batch)) for index, batch in waiting)
         return
-    waiting = deque(range(len(batches)))
     running: dict[Future[Result], int] = {}
     with _cluster_pool(cluster) if cluster else worker_pool(n_workers) as pool:
-        while waiting or running:
+        while True:
             if cluster:  # It grows as a queue grants its jobs.
                 n_workers = max(1, cluster.size())
-            while waiting and len(running) < 2 * n_workers:
-                index = waiting.popleft()
-                running[pool.submit(work, batches[index])] = index
+            for index, batch in islice(waiting, max(0, 2 * n_workers - len(running))):
+                running[pool.submit(work, batch)] = index
+            if not running:
+                return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 yield running.pop(future), future.result()
 
 
-def map_short_batches(
-    work: Callable[[Item], Result], batches: Sequence[Item], n_workers: int
-) -> Iterator[tuple[int, Result]]:
-    """Do as `map_batches` does, with this process as a worker, so that no start is waited for.
-
-    The others get new work only between this one's batches, which must therefore be short.
-    """
-    others = min(n_workers, len(batches)) - 1
-    if others < 1 or _cluster.get():
-        yield from map_batches(work, batches, 1)
-        return
-    waiting = deque(range(len(batches)))
-    running: dict[Future[Result], int] = {}
-    with worker_pool(others) as pool:
-        while waiting:
-            index = waiting.popleft()
-            # Fewer are queued towards the end, so that all finish together.
-            while len(running) < min(3 * others, len(waiting)):
-                queued = waiting.popleft()
-                running[pool.submit(work, batches[queued])] = queued
-            yield index, work(batches[index])
-            for future in [future for future in running if future.done()]:
-                yield running.pop(future), future.result()
-        for future, index in running.items():
-            yield index, future.result()
-
-
-def batched(items: Sequence[Item], weights: Iterable[float], limit: float) -> Sequence[list[Item]]:
+def cut_into_batches(weights: Iterable[float], limit: float) -> list[range]:
     """Cut items into runs that weigh at most `limit`, or hold a single heavier item."""
-    starts, total = [], float("inf")
+    starts, total, index = [], float("inf"), -1
     for index, weight in enumerate(weights):
         if total + weight > limit:
             starts.append(index)
             total = 0
         total += weight
-    return OnDemand(lambda span: list(items[slice(*span)]), list(pairwise([*starts, len(items)])))
+    return [range(*span) for span in pairwise([*starts, index + 1])]

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,6 @@ from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
 from robofeed.feed.order import derive_seed
-from robofeed.feed.sample import Sample, Shape, deliver
-from robofeed.feed.scaling import Scaling
 
 Item = dict[str, Any]
 Transform = Callable[[Item], Any]
@@ -22,25 +19,12 @@ _SMALL_BYTES = 1 << 20
 """Copying a tensor of this size costs less than handing it to another process by itself."""
 
 
-@dataclass(frozen=True)
-class Finisher:
-    """Decodes a sample, and applies the user's transform with randomness keyed by its `draw`."""
-
-    shape: Shape
-    image_size: tuple[int, int] | None
-    transform: Transform | None
-    seed: int
-    scaling: Scaling | None = None
-
-    def decode(self, sample: Sample, draw: int) -> Item:
-        item = deliver(sample, self.shape, draw, self.image_size)
-        return _tensors(self.scaling.apply(item) if self.scaling else item)
-
-    def transformed(self, item: Item) -> Any:
-        if self.transform is None:
-            return item
-        with _seeded(derive_seed(self.seed, "transform", item["draw"])):
-            return self.transform(item)
+def finish(item: Item, transform: Transform | None, seed: int) -> Any:
+    """Make tensors of a sample, and apply the user's transform with randomness keyed by `draw`."""
+    if transform is None:
+        return _tensors(item)
+    with _seeded(derive_seed(seed, "transform", item["draw"])):
+        return transform(_tensors(item))
 
 
 def _tensors(item: Item) -> Item:

@@ -1,32 +1,14 @@
 """`BufferDataset`: an endless stream of samples from the shuffle buffer."""
 
-import logging
-import os
-import socket
-import time
-import warnings
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from robofeed.errors import DataError, UsageError, explain_os_error
-from robofeed.feed.buffer.activity import Activity, participants
-from robofeed.feed.buffer.consumer import Consumer
-from robofeed.feed.buffer.manifest import Manifest
-from robofeed.feed.buffer.rdt import RdtLayout
-from robofeed.feed.sample import Sample
-from robofeed.feed.scaling import load_scaling
-from robofeed.profile import Profile, load_profile
-from robofeed.recipes.model import load_recipe
+from robofeed.feed.buffer.reader import BufferReader
+from robofeed.profile import ProfileSource, load_profile
 from robofeed.stats.normalizer import Method
-from robofeed.torch.batches import Finisher, Item, Transform
-
-_UNDECODABLE_IN_A_ROW = 100
-_LOOK_SECONDS = 30.0
-_log = logging.getLogger(__name__)
+from robofeed.torch.batches import Transform, finish
 
 
 class BufferDataset(IterableDataset[Any]):
@@ -35,112 +17,23 @@ class BufferDataset(IterableDataset[Any]):
     Any number of ranks and loader workers may draw at once, and no two get the same sample.
 
     Args:
-        profile: A profile's name or file.
+        profile: A profile's name or file, or its content as a dict.
         normalize: As for `MixtureDataset`.
         transform: Is given each sample's dict, and returns what the loader should get.
     """
 
     def __init__(
         self,
-        profile: str | Path | Profile,
+        profile: ProfileSource,
         *,
         normalize: Method | None = None,
         transform: Transform | None = None,
     ) -> None:
-        self._profile = loaded = load_profile(profile)
-        self._manifest = Manifest.read(loaded.buffer_folder)
-        if mismatch := self._manifest.mismatch(loaded):
-            raise mismatch
-        if self._manifest.foreign:  # The profile knows what RDT's producer does not record.
-            shape = replace(self._manifest.shape, image_history=loaded.sample.image_history)
-            chunks = loaded.buffer.num_chunks
-            self._manifest = replace(self._manifest, shape=shape, num_chunks=chunks)
-        scaling = load_scaling(loaded, normalize, self._manifest.shape)
-        self._finish = Finisher(
-            self._manifest.shape, loaded.sample.image_size, transform, loaded.seed, scaling
-        )
-        self._job = _job_name()
-        self._warned = False
-        self._look_for_other_jobs()
+        loaded = load_profile(profile)
+        self._reader = BufferReader(loaded, normalize)
+        self._transform, self._seed = transform, loaded.seed
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
-        looked = float("-inf") if worker is None or worker.id == 0 else float("inf")
-        for item in self._items():
-            if time.monotonic() - looked >= _LOOK_SECONDS:
-                looked = time.monotonic()
-                self._look_for_other_jobs()
-            yield self._finish.transformed(item)
-
-    def _items(self) -> Iterator[Item]:
-        buffer, failures = self._profile.buffer_folder, 0
-        try:
-            with Activity(buffer, "consumer", self._job) as activity:
-                for draw, sample in self._consumer(activity):
-                    if self._manifest.foreign:
-                        self._check_window(sample)
-                    try:
-                        item = self._finish.decode(sample, draw)
-                    except DataError as fault:
-                        activity.counts["damaged"] += 1
-                        if (failures := failures + 1) >= _UNDECODABLE_IN_A_ROW:
-                            raise
-                        _log.warning("%s The sample was dropped.", fault.message)
-                        continue
-                    failures = 0
-                    yield item
-        except OSError as error:
-            raise explain_os_error(error, error.filename or buffer) from error
-
-    def _consumer(self, activity: Activity) -> Consumer:
-        profile, manifest = self._profile, self._manifest
-        if not manifest.foreign and Manifest.read(profile.buffer_folder) != manifest:
-            raise UsageError(
-                f"{profile.buffer_folder}: the buffer was rebuilt for another profile after this "
-                "job started.",
-                fix="Start the job again.",
-            )
-        layout = manifest.open(profile.buffer_folder)
-        if manifest.foreign and isinstance(layout, RdtLayout):
-            recipes = {d.name: d.recipe or profile.recipe for d in profile.datasets}
-            layout.rates = {
-                name: load_recipe(recipe).control_hz or 0.0
-                for name, recipe in recipes.items()
-                if name and recipe
-            }
-        return Consumer(layout, profile.buffer, activity, foreign=manifest.foreign)
-
-    def _check_window(self, sample: Sample) -> None:
-        wanted = self._profile.sample
-        found = {"state_history": len(sample.state), "action_chunk": len(sample.action)}
-        for history in sample.frames.values():
-            if len(history) != min(wanted.image_history, sample.step + 1):
-                found["image_history"] = len(history)
-        for key, length in found.items():
-            if length != getattr(wanted, key):
-                raise UsageError(
-                    f"{self._profile.buffer_folder}: its samples were cut with a `sample.{key}` "
-                    f"of {length}, and the profile's is {getattr(wanted, key)}.",
-                    fix="Use the base.yaml that RDT's producer ran with as the profile.",
-                )
-
-    def _look_for_other_jobs(self) -> None:
-        buffer = self._profile.buffer_folder
-        live = () if self._warned else (p for p in participants(buffer, "consumer") if p.alive)
-        if others := {participant.job for participant in live} - {self._job, ""}:
-            self._warned = True
-            warnings.warn(
-                f"{buffer}: another training job ({min(others)}) is drawing from this buffer, and "
-                "each takes samples from the other. Give each its own `buffer.path`.",
-                stacklevel=3,
-            )
-
-
-def _job_name() -> str:
-    """Name the training job, alike for all of its ranks."""
-    for variable in ("ROBOFEED_RUN_DIR", "SLURM_JOB_ID"):
-        if value := os.environ.get(variable):
-            return value
-    if "MASTER_ADDR" in os.environ:
-        return f"{os.environ['MASTER_ADDR']}:{os.environ.get('MASTER_PORT', '')}"
-    return f"process {os.getpid()} on {socket.gethostname()}"
+        for item in self._reader.draw(watch=worker is None or worker.id == 0):
+            yield finish(item, self._transform, self._seed)

@@ -1,76 +1,37 @@
 """Whether a profile's data is ready to train on: its datasets, statistics and feed."""
 
-import math
-from typing import Any
-
-from robofeed.data.mixture import DatasetSpec, find_mixture, find_stores
+from robofeed.data.mixture import Mixture
+from robofeed.data.spec import DatasetSpec
 from robofeed.feed.buffer.manifest import MANIFEST as BUFFER_MANIFEST
 from robofeed.feed.buffer.manifest import Manifest as BufferManifest
 from robofeed.feed.buffer.provenance import count_outdated
 from robofeed.feed.buffer.status import buffer_status
-from robofeed.feed.survey import survey
+from robofeed.feed.source import open_source
 from robofeed.hardware.findings import Finding
 from robofeed.profile import Profile
 from robofeed.stats.document import Document
-from robofeed.stats.pooling import shares_of, why_not_pooled
+from robofeed.stats.freshness import why_outdated
 from robofeed.support.text import counted
-from robofeed.training.inventory import Inventory
-
-
-def stores_behind(profile: Profile) -> list[DatasetSpec]:
-    return Inventory(profile).behind()
-
-
-def training_data(profile: Profile) -> list[DatasetSpec]:
-    """Give what `Inventory.specs` does, but listed anew at each use."""
-    if profile.feed == "store" and not stores_behind(profile):
-        return find_stores(profile)
-    return find_mixture(profile)
 
 
 def check_dataset(profile: Profile, spec: DatasetSpec, n_workers: int | None = None) -> Finding:
     """Open every episode that is to be trained on."""
-    found = survey(spec.training(), profile.sample, n_workers=n_workers)
+    found = open_source(spec.training(), profile.sample, n_workers=n_workers)
     check = f"dataset {spec.name}"
     if found.faults:
         bad = counted(len(found.faults), "episode")
         return Finding(
             check, "fail", f"{bad} did not open: {found.faults[0].message}", found.faults[0].fix
         )
-    seen = f"{counted(len(found.places), 'episode')}, {counted(int(found.lengths.sum()), 'step')}"
+    seen = f"{counted(len(found.lengths), 'episode')}, {counted(int(found.lengths.sum()), 'step')}"
     if found.too_short:
         short = f"{seen}; {found.too_short:,} more are shorter than `sample.min_steps`"
         return Finding(check, "warn", short, "Lower `sample.min_steps` to train on them too.")
     return Finding(check, "pass", seen)
 
 
-def why_stats_are_stale(profile: Profile, specs: list[DatasetSpec]) -> str | None:
-    if not profile.stats_file.exists():
-        return "there are none yet"
-    document = Document.load(profile.stats_file)
-    if document.missing or document.datasets.keys() != {spec.name for spec in specs}:
-        return "they are not of this mixture's datasets"
-    for spec in specs:
-        if document.datasets[spec.name].about["fingerprint"] != spec.training().fingerprint():
-            return f"the episodes or the recipe of {spec.name} have changed"
-    shares = shares_of(profile, {s.name: s.settings.weight for s in specs}, document.datasets)
-    if not all(math.isclose(share, document.shares[name]) for name, share in shares.items()):
-        return "the weights have changed"
-    if (document.mixture is None) != bool(why_not_pooled(profile, document.datasets)):
-        return "the space has changed"
-    return None
-
-
-def last_stats_options(profile: Profile) -> dict[str, Any]:
-    """Give the options of the statistics that are there, so that newer ones mean the same."""
-    if not profile.stats_file.exists():
-        return {}
-    datasets = Document.load(profile.stats_file).datasets.values()
-    return dict(next((statistics.about["options"] for statistics in datasets), {}))
-
-
 def check_stats(profile: Profile, specs: list[DatasetSpec], *, prepared: bool) -> Finding:
-    if reason := why_stats_are_stale(profile, specs):
+    if reason := why_outdated(profile, specs, by_content=True):
         return _unprepared("statistics", reason, "robofeed stats", prepared)
     for name, statistics in Document.load(profile.stats_file).datasets.items():
         if statistics.about["sampled_from"] or statistics.about["skipped"]:
@@ -80,10 +41,10 @@ def check_stats(profile: Profile, specs: list[DatasetSpec], *, prepared: bool) -
     return Finding("statistics", "pass", f"{profile.stats_file} is current")
 
 
-def check_feed(profile: Profile, *, prepared: bool, inventory: Inventory | None = None) -> Finding:
-    inventory = inventory or Inventory(profile)
+def check_feed(profile: Profile, *, prepared: bool, mixture: Mixture | None = None) -> Finding:
+    mixture = mixture or Mixture(profile)
     if profile.feed == "store":
-        if behind := [spec.name for spec in inventory.behind()]:
+        if behind := mixture.stores.behind():
             seen = f"episodes of {', '.join(behind)} are not converted"
             return _unprepared("store", seen, "robofeed convert", prepared)
         return Finding("store", "pass", "every episode is converted")
@@ -97,8 +58,7 @@ def check_feed(profile: Profile, *, prepared: bool, inventory: Inventory | None 
         if reason := manifest.why_replaceable(profile):
             return _unprepared("buffer", reason, "robofeed refill", prepared)
         return Finding("buffer", "fail", mismatch.message, mismatch.fix)
-    parts = {spec.name: spec.training().parts for spec in inventory.recordings()}
-    if outdated := count_outdated(folder, parts):
+    if outdated := count_outdated(folder, [spec.training() for spec in mixture.datasets]):
         seen = f"it drew on {counted(outdated, 'file')} since changed or removed"
         return _unprepared("buffer", seen, "robofeed refill", prepared)
     status = buffer_status(folder)

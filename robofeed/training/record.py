@@ -12,7 +12,7 @@ import yaml
 
 from robofeed import __version__
 from robofeed.data.dataset import Dataset
-from robofeed.data.mixture import DatasetSpec
+from robofeed.data.spec import DatasetSpec
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.monitor import GpuUsage
 from robofeed.profile import Profile

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from robofeed import open_dataset
+from robofeed import Episode, open_dataset
 from robofeed.bench import page_cache, sheets, tables, trial
 from robofeed.bench.contenders import CONTENDERS
 from robofeed.bench.copies import find_copy
@@ -18,7 +18,7 @@ from robofeed.bench.results import Comparison, Row, figure
 from robofeed.bench.sample import take_sample
 from robofeed.bench.settings import Settings
 from robofeed.bench.trial import Batch, Trial, count_steps, draws
-from robofeed.convert import export
+from robofeed.convert.export import export
 from robofeed.support.text import Table
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import read_card
@@ -70,16 +70,15 @@ def test_each_episode_is_drawn_as_often():
 
 def test_a_sample_is_seeded_and_cut(tmp_path):
     arrays = write_dataset(tmp_path, range(3, 13), cameras=())
-    listing = find_copy(FORMATS["HDF5"], tmp_path).listing
+    listing = find_copy(FORMATS["HDF5"], tmp_path).table
 
     def names(seed):
-        return [p.name for p in take_sample(listing, Settings(episodes=4, seed=seed)).listing.parts]
+        return list(take_sample(listing, Settings(episodes=4, seed=seed)).table.ids())
 
     assert len(names(0)) == 4 and names(0) == names(0) != names(1)
     cut = take_sample(listing, Settings(max_steps=5))
-    last = cut.listing.parts[-1]
     assert cut.steps == 3 + 4 + 8 * 5
-    episode = cut.listing.view.episode(last, last.entries[0])
+    episode = Episode(cut.table.ref(-1).open())
     np.testing.assert_array_equal(episode.action, arrays[-1]["action"][:5])
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.demo.writers import write_rlds
 from robofeed.feed.buffer.activity import Activity, participants, total
 from robofeed.feed.buffer.consumer import Consumer
@@ -17,7 +17,7 @@ from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.buffer.producer import Shift, produce
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.plan import make_plan
-from robofeed.feed.survey import survey
+from robofeed.feed.source import open_source
 from robofeed.profile import load_profile
 
 SAMPLE = {"action_chunk": 4, "state_history": 2, "image_history": 2, "min_steps": 1}
@@ -48,8 +48,8 @@ def make_profile(folder, chunks=2, size=8, buffer=(), **settings):
 
 
 def plan_of(profile):
-    specs = find_mixture(profile)
-    surveys = [survey(spec.training(), profile.sample, n_workers=1) for spec in specs]
+    specs = find_recordings(profile)
+    surveys = [open_source(spec.training(), profile.sample, n_workers=1) for spec in specs]
     return make_plan(profile, surveys, {spec.name: spec.settings.weight for spec in specs})
 
 
@@ -96,7 +96,7 @@ def refilling(profile, n_workers=1):
     """Fill the buffer, and keep real workers replacing its samples until the block ends."""
     stop, outcome = threading.Event(), []
     with Refill(profile, n_workers=n_workers) as refill:
-        for spec in find_mixture(profile):
+        for spec in find_recordings(profile):
             refill.add(spec)
         refill.open()
         refill.round(one_pass=True)

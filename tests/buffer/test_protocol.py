@@ -36,7 +36,7 @@ def assert_whole(profile):
 
 
 def pieces_of(profile, episode, step):
-    windows = plan_of(profile).surveys[0].windows(episode, profile.sample)
+    windows = plan_of(profile).sources[0].windows(episode, profile.sample)
     return layout_of(profile).packer(windows)(step)
 
 

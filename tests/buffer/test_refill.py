@@ -12,7 +12,7 @@ import pytest
 
 from robofeed import open_dataset
 from robofeed.cli import main
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, PassingFault, UsageError
 from robofeed.feed.buffer import folder, recordings
 from robofeed.feed.buffer.activity import Activity
@@ -158,7 +158,7 @@ def test_the_status_shows_a_dataset_that_gave_no_sample(profile, tmp_path, capsy
 def test_clean_dirty_returns_drawn_samples_under_new_draws(full):
     first = draw(full, 16)
     with Refill(full) as refill:
-        refill.add(*find_mixture(full))
+        refill.add(*find_recordings(full))
         refill.open(clean_dirty=True)
     second = draw(full, 16)
     assert sorted(place(s) for _, s in first) == sorted(place(s) for _, s in second)
@@ -193,16 +193,16 @@ def test_new_recordings_and_their_faults_show_during_a_round(tmp_path, monkeypat
 def test_new_recordings_that_do_not_fit_are_left_out_aloud(full, tmp_path, monkeypatch, warnings):
     monkeypatch.setattr(recordings, "LOOK_SECONDS", 0)
     known = recordings.Recordings(full, list)
-    known.add(*find_mixture(full), 1, None)
+    known.add(*find_recordings(full), 1, None)
     aloha.write_dataset(tmp_path / "data" / "wider")
     eventually(lambda: known.poll() or "Going on without" in warnings.text)
-    assert "differ in width" in warnings.text and len(known.plan.surveys) == 1
+    assert "differ in width" in warnings.text and len(known.plan.sources) == 1
 
 
 def test_a_dataset_that_disappears_fails_the_run(profile, tmp_path):
     write_counting(tmp_path / "data" / "b", [8])
     known = recordings.Recordings(profile, list)
-    for spec in find_mixture(profile):
+    for spec in find_recordings(profile):
         known.add(spec, 1, None)
     shutil.rmtree(tmp_path / "data" / "b")
     with pytest.raises(DataError, match="'b' is gone"):
@@ -215,7 +215,7 @@ def test_a_passing_fault_that_never_passes_becomes_a_lasting_one(profile, monkey
 
     monkeypatch.setattr(Refill, "_shift", fail)
     with Refill(profile) as refill:
-        refill.add(*find_mixture(profile))
+        refill.add(*find_recordings(profile))
         for _ in range(8):
             with pytest.raises(PassingFault):
                 refill.round(one_pass=False)

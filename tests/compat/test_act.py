@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from robofeed import DataError, UsageError, open_dataset
 from robofeed.compat import act, hardware
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.profile import load_profile
 from robofeed.training.record import RunFolder
 from tests.support.aloha import write_dataset, write_episode
@@ -152,7 +152,7 @@ def test_initial_states_come_from_an_episode_or_from_a_training_run(tmp_path):
     np.testing.assert_array_equal(act.get_init_states(tmp_path / "data", np.int64(1)), first[1])
     compute_profile_stats(file := write_profile(tmp_path))
     run = RunFolder(load_profile(file), ["true"])
-    run.keep_data(find_mixture(load_profile(file)))
+    run.keep_data(find_recordings(load_profile(file)))
     np.testing.assert_array_equal(act.get_init_states(run.path), first[0])
     (tmp_path / "key_info.pkl").write_bytes(pickle.dumps({"other": 1}))
     with pytest.raises(DataError, match="no 'init_info'"):

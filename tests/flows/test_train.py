@@ -18,13 +18,13 @@ from tests.support.flows import eventually, wait_until_gone
 _COUNTING_LISTINGS = """
 import sys
 from robofeed.cli import main
-from robofeed.formats.detect import Found
+from robofeed.formats.detect import DetectedDataset
 
-def scan(self, *arguments, scan=Found.scan):
+def scan(self, *arguments, scan=DetectedDataset.scan):
     print("listed", self.format.name, file=sys.stderr)
     return scan(self, *arguments)
 
-Found.scan = scan
+DetectedDataset.scan = scan
 sys.exit(main())
 """
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from robofeed import DataError, PassingFault, open_dataset
-from robofeed.convert import convert
+from robofeed.convert.store import convert_table
 from robofeed.errors import SourceChanged
 from tests.support import aloha
 from tests.support import hdf5_layouts as layouts
@@ -108,10 +108,10 @@ def test_a_damaged_first_frame_spoils_only_itself(tmp_path):
 
 def test_an_instruction_file_is_part_of_the_fingerprint(tmp_path):
     layouts.write_robotwin(tmp_path)
-    before = open_dataset(tmp_path)._listing.fingerprint()
+    before = open_dataset(tmp_path)._table.hint
     layouts.write_json(tmp_path / "instructions" / "episode0.json", {"seen": ["drop it"]})
     dataset = pickle.loads(pickle.dumps(open_dataset(tmp_path)))  # noqa: S301
-    assert dataset._listing.fingerprint() != before
+    assert dataset._table.hint != before
     assert dataset[0].instruction == "drop it"
 
 
@@ -128,7 +128,7 @@ def test_a_link_back_up_ends_the_walk(tmp_path):
 def test_a_store_gives_back_what_each_layout_gave(tmp_path, name):
     getattr(layouts, f"write_{name}")(tmp_path / "source" / ("" if name == "robotwin" else "a.h5"))
     source = open_dataset(tmp_path / "source")
-    convert(source._listing, tmp_path / "store", n_workers=1)
+    convert_table(source._table, tmp_path / "store", n_workers=1)
     for stored, original in zip(open_dataset(tmp_path / "store"), source, strict=True):
         assert (len(stored), stored.instruction) == (len(original), original.instruction)
         assert (stored.keys, stored.cameras) == (original.keys, original.cameras)

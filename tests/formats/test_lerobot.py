@@ -32,11 +32,11 @@ both_layouts = pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 
 
 def notes(folder):
-    return "\n".join(find_dataset(folder).scan().notes)
+    return "\n".join(find_dataset(folder).scan()[1].notes)
 
 
 def fingerprints(folder):
-    return [part.fingerprint for part in find_dataset(folder).scan().parts]
+    return [part.fingerprint for part in find_dataset(folder).scan()[1].parts]
 
 
 def cards(episode, steps=None):
@@ -151,7 +151,7 @@ def test_every_kind_of_column_is_read_and_bytes_stay_bytes(tmp_path):
     assert episode.array("blob").tolist() == [pickled] * 3
     assert episode.array("note").tolist() == ["a", "", "é"]
     assert [row.tolist() for row in episode.array("boxes")] == others["boxes"]
-    assert episode._recording.arrays["boxes"] == ((3, -1), "int64")
+    assert episode._reader.recording.arrays["boxes"] == ((3, -1), "int64")
     np.testing.assert_array_equal(episode.array("gap"), [1, np.nan, 2])
     assert json.loads(episode.array("said")[0]) == {"by": "user"}
     assert_survives_the_store(tmp_path / "source", tmp_path / "store")
@@ -201,8 +201,8 @@ def test_without_its_video_an_episode_gives_all_but_pixels(tmp_path, version, vi
     episode, _, sound = open_dataset(tmp_path)
     np.testing.assert_array_equal(episode.action, written[0]["action"])
     assert (episode.cameras, episode.instruction, len(episode)) == (["top"], "task 0", 12)
-    assert episode._recording.cameras["top"].width == 96
-    for read in (lambda: episode.frame("top", 0), episode._recording.verify):
+    assert episode._reader.recording.cameras["top"].width == 96
+    for read in (lambda: episode.frame("top", 0), episode._reader.recording.verify):
         with pytest.raises(DataError, match=file.name):
             read()
     assert cards(sound) == list(range(15))
@@ -245,7 +245,7 @@ def test_a_short_video_never_lends_another_frame(tmp_path, version):
     with pytest.raises(DataError, match="has 10 rows, but the episode has 12 steps"):
         short.frame("top", 0)
     with pytest.raises(DataError, match=r"video ends at 0\.300 s|outside its video"):
-        short._recording.frame(short._recording.cameras["top"], 10)
+        short._reader.recording.frame(short._reader.recording.cameras["top"], 10)
     assert cards(following, [0]) == [50]
 
 
@@ -407,7 +407,7 @@ def test_a_fingerprint_follows_the_video_and_what_meta_says_of_the_episode(tmp_p
     assert changed_by(lambda: rewrite(tmp_path / "meta/tasks.parquet", reworded)) == [False, True]
     assert changed_by(lambda: rewrite(tmp_path / V3_EPISODES, moved)) == [True, False]
     assert changed_by(lambda: edit_info(tmp_path, fps=15)) == [True, True]
-    part = find_dataset(tmp_path).scan().parts[0]
+    part = find_dataset(tmp_path).scan()[1].parts[0]
     travelled = pickle.loads(pickle.dumps(part._replace(entries=part.entries[1:])))  # noqa: S301
     assert travelled.fingerprint == part.fingerprint
 
@@ -424,7 +424,7 @@ def test_the_public_franka_dataset_matches_its_reference(shared_data, expected):
     first = dataset[0]
     assert notes(shared_data / reference["path"]) == ""
     assert dataset.format == reference["format"]
-    assert first._recording.conventions.layout == reference["layout"]
+    assert first._reader.recording.conventions.layout == reference["layout"]
     assert [len(episode) for episode in dataset] == reference["episode_lengths"]
     assert (first.instruction, first.control_hz) == (reference["first_instruction"], 30)
     for key, numbers in reference["arrays"].items():
@@ -434,7 +434,7 @@ def test_the_public_franka_dataset_matches_its_reference(shared_data, expected):
             value = getattr(joined.astype(np.float64), name)(axis=0)
             np.testing.assert_allclose(value, numbers[name], rtol=1e-9, atol=1e-12)
     ((key, seen),) = reference["cameras"].items()
-    camera = first._recording.cameras["ego_view"]
+    camera = first._reader.recording.cameras["ego_view"]
     assert (camera.key, camera.codec) == (key, seen["codec"])
     pixels = first.frame("ego_view", 0)
     assert pixels.shape == (seen["height"], seen["width"], seen["channels"])

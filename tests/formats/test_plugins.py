@@ -68,7 +68,7 @@ def test_a_plugins_parts_travel_to_another_process(install, takes):
     program = """
 import sys, loky
 from robofeed.formats.detect import find_dataset
-part = find_dataset(sys.argv[1]).scan().parts[1]
+part = find_dataset(sys.argv[1]).scan()[1].parts[1]
 with loky.ProcessPoolExecutor(1) as pool:
     print(pool.submit(lambda: part.read(part.entries[0]).array("state").sum()).result())
 """

@@ -262,7 +262,7 @@ def unusual(tfds, tmp_path):
 
 def test_tfds_decodes_the_features_that_we_do_not_know(tfds, unusual):
     (episode,), (theirs,) = open_dataset(unusual), read_with_tfds(tfds, unusual, "train").values()
-    assert episode._recording._features["box"].kind == "tfds"
+    assert episode._reader.recording._features["box"].kind == "tfds"
     assert_same(episode.array("box"), theirs["steps/box"])
     assert_same(episode.array("boxes"), theirs["steps/boxes"])
     assert_same(episode.attributes["sound"], theirs["sound"])
@@ -328,7 +328,7 @@ def test_bridge_equals_tfds_s_reading(tfds, shared_data):
     images = {f"image_{number}": tfds.decode.SkipDecoding() for number in range(4)}
     reference = read_with_tfds(tfds, folder, "val", {"steps": {"observation": images}})
     for episode in open_dataset(folder, split="val"):
-        recording, ours = episode._recording, dict(episode.attributes)
+        recording, ours = episode._reader.recording, dict(episode.attributes)
         ours |= {f"steps/{key}": episode.array(key) for key in episode.keys}
         for camera in recording.cameras.values():
             ours[f"steps/{camera.key}"] = [recording.frame(camera, t) for t in range(len(episode))]

@@ -146,7 +146,7 @@ def test_verify_checks_a_record_that_is_too_large_to_check_always(tmp_path, monk
     shard.write_bytes(shard.read_bytes().replace(b"go", b"no"))
     aloha.settle(shard)
     with pytest.raises(DataError, match="does not match its checksum"):
-        open_dataset(tmp_path)[0]._recording.verify()
+        open_dataset(tmp_path)[0]._reader.recording.verify()
 
 
 def test_a_damaged_first_frame_spoils_only_itself(tmp_path):

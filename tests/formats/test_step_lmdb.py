@@ -21,7 +21,7 @@ both_spellings = pytest.mark.parametrize("spelling", step_lmdb.SPELLINGS)
 def test_the_first_spelling_reads_as_written(tmp_path):
     written = write_dataset(tmp_path)
     dataset = open_dataset(tmp_path)
-    assert dataset.format == "step-lmdb" and not find_dataset(tmp_path).scan().notes
+    assert dataset.format == "step-lmdb" and not find_dataset(tmp_path).scan()[1].notes
     assert [episode.id for episode in dataset] == ["episode_0", "episode_1", "episode_2"]
     for episode, recorded in zip(dataset, written, strict=True):
         np.testing.assert_array_equal(episode.action, recorded["cont_action"], strict=True)
@@ -76,7 +76,7 @@ def test_a_labs_own_keys_are_read_too(tmp_path):
     assert episode.array("force").tolist() == [[2, 0.5], [3, 0.5], [4, 0.5]]
     assert read_card(episode.frame("rgb_2", 1)) == 13
     assert episode.attributes == {"inst": "task 1", "success": False}
-    assert "such as 'notes'" in find_dataset(tmp_path).scan().notes[0]
+    assert "such as 'notes'" in find_dataset(tmp_path).scan()[1].notes[0]
 
 
 def test_nothing_is_written_in_the_source(tmp_path):
@@ -157,7 +157,7 @@ def test_a_fault_names_its_episode_and_spares_the_others(tmp_path, values, messa
     edit(tmp_path, values)
     _, faulty, sound = open_dataset(tmp_path)
     with pytest.raises(DataError, match=rf"data\.mdb, episode 1: .*{message}"):
-        _ = faulty.action, faulty.frame("rgb", 2), faulty._recording.verify()
+        _ = faulty.action, faulty.frame("rgb", 2), faulty._reader.recording.verify()
     np.testing.assert_array_equal(sound.action, written[2]["cont_action"])
 
 

@@ -33,4 +33,4 @@ def test_an_altered_byte_gives_a_clear_error(file):
         with pytest.raises(DataError, match=rf"{at}\.tfrecord"):
             episode = open_dataset(damaged)[0]
             _ = [episode.array(key) for key in episode.keys], episode.instruction
-            episode._recording.verify()
+            episode._reader.recording.verify()

@@ -201,7 +201,7 @@ def test_a_flipped_bit_in_a_value_fails_its_checksum(file, sound, monkeypatch):
     large = open_dataset(file)[0]
     assert len(large) == 6
     with pytest.raises(DataError, match="does not match its checksum"):
-        large._recording.verify()
+        large._reader.recording.verify()
 
 
 def test_a_cut_file_is_never_taken_for_a_short_episode(file, sound):

@@ -152,7 +152,7 @@ def write_many_shards(folder, monkeypatch, count):
     first = folder / "data" / "episode_0.hdf5"
     write_episode(first, steps=1, cameras=(), width=2)
     for number in range(1, count):
-        first.with_name(f"episode_{number}.hdf5").hardlink_to(first)
+        first.with_name(f"episode_{number}.hdf5").write_bytes(first.read_bytes())
     monkeypatch.setattr("robofeed.convert.pipeline.SHARD_BYTES", 1)
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
     file = write_profile(folder, feed="store")

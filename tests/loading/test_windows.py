@@ -310,8 +310,8 @@ def test_episodes_keep_their_places_when_others_of_their_file_are_left_out(tmp_p
     lengths = [2] * 250 + [1] * 250 + [1, 3, 1, 4]  # Three parts, the second with none to keep.
     write_counting(tmp_path / "data" / "a", lengths)
     profile = make_profile(tmp_path, sample={"min_steps": 2})
-    (survey,) = plan_of(profile).surveys
+    (survey,) = plan_of(profile).sources
     kept = [*range(250), 501, 503]
-    assert len(survey.places) == len(kept)
+    assert len(survey.lengths) == len(kept)
     for index in (0, 249, 250, 251):
         assert place(survey.windows(index, profile.sample).at(1)) == (kept[index], 1)

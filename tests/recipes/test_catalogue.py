@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robofeed import open_dataset
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, UsageError
 from robofeed.profile import load_profile
 from robofeed.recipes import catalogue
@@ -62,7 +62,7 @@ def test_a_recipe_recovers_the_motion_that_was_recorded(tmp_path, name):
     assert {role: read_card(episode.frame(role, 2)) for role in episode.cameras} == cards
     assert episode.control_hz == meaning.hz
     assert episode.instruction == ("" if name == "roboset" else INSTRUCTION)
-    assert RECIPES[name] in catalogue.fitting(episode._recording)
+    assert RECIPES[name] in catalogue.fitting(episode._reader.recording)
 
 
 @pytest.mark.parametrize(
@@ -157,8 +157,8 @@ def test_rlds_keys_alone_do_not_make_a_recipe_fit(tmp_path):
     values = make_episode("utokyo_pr2_opening_fridge").values
     [theirs] = open_dataset(written(tmp_path / "a", "utokyo_pr2_opening_fridge", values))
     [ours] = open_dataset(write_dataset(tmp_path / "b", "utokyo_pr2_opening_fridge", [values], "x"))
-    assert catalogue.fitting(theirs._recording) == [RECIPES["utokyo_pr2_opening_fridge"]]
-    assert catalogue.fitting(ours._recording) == []
+    assert catalogue.fitting(theirs._reader.recording) == [RECIPES["utokyo_pr2_opening_fridge"]]
+    assert catalogue.fitting(ours._reader.recording) == []
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_rlds_keys_alone_do_not_make_a_recipe_fit(tmp_path):
 )
 def test_what_fits_follows_widths_cameras_and_the_path(tmp_path, folder, options, fitting):
     aloha.write_dataset(tmp_path / folder, [2], **options)
-    assert catalogue.fitting(open_dataset(tmp_path)[0]._recording) == fitting
+    assert catalogue.fitting(open_dataset(tmp_path)[0]._reader.recording) == fitting
 
 
 def test_a_space_without_a_recipe_names_one_that_fits(tmp_path):
@@ -184,7 +184,7 @@ def test_a_space_without_a_recipe_names_one_that_fits(tmp_path):
 def test_the_pretraining_profile_holds_rdts_mixture(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBOFEED_DATA", str(tmp_path))
     profile = load_profile("rdt-pretrain")
-    specs = {spec.name: spec for spec in find_mixture(profile)}
+    specs = {spec.name: spec for spec in find_recordings(profile)}
     weights = {name: spec.settings.weight for name, spec in specs.items()}
 
     assert (profile.space, profile.feed, profile.weight_by) == ("rdt128", "buffer", "episode")

@@ -29,7 +29,7 @@ def columns_of(rotations):
 )
 def test_a_dataset_without_a_state_is_told_its_recipe(shared_data, folder, recipe):
     episode = open_dataset(shared_data / folder)[0]
-    assert fitting(episode._recording) == [recipe]
+    assert fitting(episode._reader.recording) == [recipe]
     with pytest.raises(DataError, match=f"'{recipe}' fits"):
         _ = episode.state
 
@@ -49,7 +49,7 @@ def test_bridge_dataset(shared_data, expected):
     colour = wanted["cameras"]["observation/image_0"]["first_frame_mean_rgb"]
     np.testing.assert_allclose(first.frame("exterior", 0).mean((0, 1)), colour, atol=2)
     assert first.instruction == wanted["first_instruction"]
-    assert fitting(first._recording) == ["bridge_dataset"]
+    assert fitting(first._reader.recording) == ["bridge_dataset"]
 
 
 def test_internvla_franka_agrees_with_the_columns_that_it_does_not_read(shared_data):

@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from robofeed import open_dataset
-from robofeed.convert import convert
+from robofeed.convert.store import convert_table
 from robofeed.errors import DataError, UsageError
 from robofeed.recipes.model import load_recipe
 from tests.support import aloha
@@ -127,7 +127,7 @@ def test_a_store_keeps_the_recipe_and_the_steps_that_it_trims(tmp_path):
         "action": {"from": "state", "shift": 2},
         "trim_still_start": {"key": "clock", "tolerance": 3},
     }
-    convert(open_dataset(tmp_path / "raw", recipe)._listing, tmp_path / "store", n_workers=1)
+    convert_table(open_dataset(tmp_path / "raw", recipe)._table, tmp_path / "store", n_workers=1)
     [stored] = open_dataset(tmp_path / "store")
     assert cards(stored) == stored.state.ravel().tolist() == list(range(3, 8))
     assert stored.action.ravel().tolist() == list(range(5, 10))

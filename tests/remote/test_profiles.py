@@ -9,7 +9,7 @@ import pytest
 
 import robofeed
 from robofeed.cli import main
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
 from robofeed.errors import UsageError
 from robofeed.profile import load_profile
 from robofeed.training.record import RunFolder
@@ -34,7 +34,7 @@ def test_a_profile_in_a_bucket_reads_and_writes_beside_itself(bucket, actions, t
     np.testing.assert_allclose(saved["datasets"]["arm"]["action"]["mean"], actions[:75].mean(0))
     assert "lab/runs/my/store/arm/manifest.json" in bucket.keys()  # noqa: SIM118
     profile = load_profile(file)
-    assert [spec.name for spec in find_mixture(profile)] == ["arm"]  # Not its own store too.
+    assert [spec.name for spec in find_recordings(profile)] == ["arm"]  # Not its own store too.
     assert profile.buffer_folder == tmp_path / "runs" / "my" / "buffer"
     assert not list(tmp_path.glob("s3*"))
 
@@ -42,7 +42,7 @@ def test_a_profile_in_a_bucket_reads_and_writes_beside_itself(bucket, actions, t
 def test_a_mixture_may_be_partly_local(bucket, actions, tmp_path):
     named = [{"path": str(tmp_path / "local" / "arm"), "name": "here"}]
     file = write_profile(tmp_path, root=f"{bucket.url}/lab/data", datasets=named)
-    paths = [str(spec.path) for spec in find_mixture(load_profile(file))]
+    paths = [str(spec.path) for spec in find_recordings(load_profile(file))]
     assert paths == [f"{bucket.url}/lab/data/arm", named[0]["path"]]
 
 
@@ -85,7 +85,7 @@ def test_storage_options_reach_workers_and_nothing_else(
         storage_options={"s3": {**own, "endpoint_url": server.endpoint}},
     )
     profile = load_profile(file)
-    (spec,) = find_mixture(profile)
+    (spec,) = find_recordings(profile)
     assert [steps for _, _, steps in spec.training().visit(len, n_workers=2)] == [40, 35, 50]
     compute_profile_stats(file)
     convert_profile(file)

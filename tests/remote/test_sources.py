@@ -129,12 +129,12 @@ def test_denied_and_missing_are_told_apart_and_not_tried_again(server, bucket, r
 
 def test_the_fingerprint_follows_the_content(bucket, recorded, tmp_path):
     dataset = open_dataset(recorded[0])
-    before = dataset._listing.fingerprint()
+    before = dataset._table.hint
     content = bucket.get("data/episode_1.hdf5")
     bucket.put("data/episode_1.hdf5", content)
-    assert open_dataset(recorded[0])._listing.fingerprint() == before
+    assert open_dataset(recorded[0])._table.hint == before
     bucket.put("data/episode_1.hdf5", content[:-1] + bytes([content[-1] ^ 1]))
-    assert open_dataset(recorded[0])._listing.fingerprint() != before
+    assert open_dataset(recorded[0])._table.hint != before
     with pytest.raises(SourceChanged, match="replaced"):
         dataset[1].action  # noqa: B018
 

@@ -9,11 +9,11 @@ import numpy as np
 import yaml
 
 import robofeed
-from robofeed.data.batch import for_each_dataset
-from robofeed.data.mixture import find_mixture
+from robofeed.data.discovery import find_recordings
+from robofeed.data.runner import Runner
 from robofeed.profile import load_profile
 from robofeed.stats.options import Options
-from robofeed.stats.request import Request
+from robofeed.stats.request import StatsRequest
 from tests.support.aloha import settle
 
 
@@ -48,8 +48,8 @@ def run_profile(settings, **request):
     """Do for a profile what the flow does, and give the document."""
     Path("lab.yaml").write_text(yaml.safe_dump({"output": "out", **settings}))
     profile = load_profile("lab.yaml")
-    run = Request(**{"options": Options(), **request}).start(profile, find_mixture(profile))
-    return run.finish(for_each_dataset(run.specs, run.add).failed)
+    run = StatsRequest(**{"options": Options(), **request}).start(profile, find_recordings(profile))
+    return run.finish(Runner().for_each_dataset("stats", run.specs, run.add).failed)
 
 
 def exact_moments(columns, weights=(1,)):

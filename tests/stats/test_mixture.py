@@ -75,14 +75,14 @@ def test_a_failed_dataset_leaves_the_others_saved_and_no_mixture(robots):
 
 
 def test_results_are_saved_after_each_dataset(robots, monkeypatch):
-    listing = robofeed.data.mixture.DatasetSpec.training
+    listing = robofeed.data.spec.DatasetSpec.training
 
     def stopped_at_b(spec):
         if spec.name == "b":
             raise KeyboardInterrupt
         return listing(spec)
 
-    monkeypatch.setattr(robofeed.data.mixture.DatasetSpec, "training", stopped_at_b)
+    monkeypatch.setattr(robofeed.data.spec.DatasetSpec, "training", stopped_at_b)
     with pytest.raises(KeyboardInterrupt):
         run_profile(robots[2], export="openvla")
     assert list(json.loads(Path("out/stats/stats.json").read_text())["datasets"]) == ["a"]

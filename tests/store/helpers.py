@@ -1,10 +1,10 @@
 from robofeed import open_dataset
 from robofeed.cli import main
-from robofeed.convert import convert
+from robofeed.convert.store import convert_table
 
 
 def store_of(source, store, **options):
-    return convert(open_dataset(source)._listing, store, **{"n_workers": 1, **options})
+    return convert_table(open_dataset(source)._table, store, **{"n_workers": 1, **options})
 
 
 def cli(*words):

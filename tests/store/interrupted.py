@@ -7,15 +7,17 @@ import sys
 from pathlib import Path
 
 from robofeed import open_dataset
-from robofeed.convert import convert, export, pipeline
+from robofeed.convert import pipeline
+from robofeed.convert.export import export
+from robofeed.convert.store import convert_table
 
 pipeline.SHARD_BYTES = pipeline.SMALLEST_SHARD_BYTES = 1  # A batch for every episode.
 
 
 def run(source, destination, to, progress=None):
-    listing = open_dataset(source)._listing
+    listing = open_dataset(source)._table
     if to == "store":
-        convert(listing, destination, prune=True, n_workers=1, progress=progress)
+        convert_table(listing, destination, prune=True, n_workers=1, progress=progress)
     else:
         export([listing], destination, to, n_workers=1, progress=progress)
 

@@ -155,7 +155,7 @@ def test_a_second_conversion_is_kept_out(data, tmp_path):
 def test_a_killed_runs_worker_cannot_reach_the_store(data, tmp_path):
     (old_drafts := tmp_path / "store/.0123abcd.partial").mkdir(parents=True)
     with copying.shard_draft(old_drafts, copying.Frames()) as draft:
-        rows = [draft.add(open_dataset(data)[0]._recording)]
+        rows = [draft.add(open_dataset(data)[0]._reader.recording)]
         store_of(data, tmp_path / "store")
         with pytest.raises(FileNotFoundError):
             draft.seal(rows)

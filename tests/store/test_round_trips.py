@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from robofeed import open_dataset
-from robofeed.convert import Frames
 from robofeed.formats.store import shard
 from robofeed.images import frames
+from robofeed.images.recoding import Frames
 from tests.store.helpers import cli, store_of, stored_bytes
 from tests.support import aloha, hdf5_layouts, lerobot, vla
 from tests.support.cards import card, read_card
@@ -55,7 +55,9 @@ def test_public_rlds_is_as_tfds_reads_it(shared_data, tmp_path, tfds):
             np.testing.assert_array_equal(ours.array(key), steps[key], strict=True)
         np.testing.assert_array_equal(ours.state, steps["observation"]["state"])
         for name in ("image_0", "image_1", "image_2", "image_3"):
-            encoded = [ours._encoded(ours._camera(name), step) for step in range(len(ours))]
+            encoded = [
+                ours._reader.encoded(ours._reader.camera(name), step) for step in range(len(ours))
+            ]
             assert encoded == steps["observation"][name].tolist()
         for key, value in theirs["episode_metadata"].items():
             assert ours.attributes[f"episode_metadata/{key}"] == value
@@ -99,7 +101,7 @@ def test_video_stays_video_in_any_order_of_reading_and_through_another_store(tmp
     source, again = open_dataset(tmp_path / "data"), open_dataset(tmp_path / "again")
     for number, episode in enumerate(again):
         (name,) = episode.cameras
-        assert frames.is_video(episode._camera(name))
+        assert frames.is_video(episode._reader.camera(name))
         first = read_card(source[number].frame(name, 0))
         for step in np.random.default_rng(0).permutation(len(episode)):
             assert read_card(episode.frame(name, step)) == first + step
@@ -110,7 +112,7 @@ def test_video_is_unpacked_when_asked(tmp_path):
     done = store_of(tmp_path / "data", tmp_path / "store", frames=Frames("lossless"), verify=True)
     assert "takes far more space" in done.notes[0]
     episode = open_dataset(tmp_path / "store")[1]
-    assert episode._camera("top").codec == frames.LOSSLESS
+    assert episode._reader.camera("top").codec == frames.LOSSLESS
     wanted = open_dataset(tmp_path / "data")[1].frame("top", 4)
     np.testing.assert_array_equal(episode.frame("top", 4), wanted)
 
@@ -191,7 +193,7 @@ def test_jpeg_and_resize_keep_colour_and_leave_depth_exact(
     assert cli(tmp_path / "data", tmp_path / "store", "--verify", *flags.split()) == 0
     (episode,) = open_dataset(tmp_path / "store")
     for name in ("swapped", "raw"):
-        assert episode._camera(name).codec == codec
+        assert episode._reader.camera(name).codec == codec
         assert episode.frame(name, 5).shape == ((24, 32, 3) if half else (48, 64, 3))
         assert [read_card(episode.frame(name, step)) for step in range(6)] == list(range(6))
     wanted = with_depth[3, 1::2, 1::2] if half else with_depth[3]
@@ -204,7 +206,7 @@ def test_jpeg_and_resize_keep_colour_and_leave_depth_exact(
 def test_a_jpeg_is_encoded_again_only_for_a_given_quality(tmp_path, with_depth):
     def first(folder):
         episode = open_dataset(tmp_path / folder)[0]
-        return episode._encoded(episode._camera("swapped"), 0)
+        return episode._reader.encoded(episode._reader.camera("swapped"), 0)
 
     store_of(tmp_path / "data", tmp_path / "plain", frames=Frames("jpeg"))
     store_of(tmp_path / "data", tmp_path / "low", frames=Frames("jpeg", 20))

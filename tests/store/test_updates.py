@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from robofeed import DataError, PassingFault, UsageError, open_dataset
-from robofeed.convert import Frames, Options, pipeline, profile_jobs, run_job
-from robofeed.data.mixture import find_mixture
-from robofeed.formats.store.writer import unconverted
-from robofeed.profile import load_profile
+from robofeed.convert import pipeline
+from robofeed.convert.run import ConvertRequest, run_conversion
+from robofeed.data.runner import Runner
+from robofeed.images.recoding import Frames
 from tests.store.helpers import cli, contents, store_of, stored_bytes
 from tests.support import aloha, hdf5_layouts, lerobot
 from tests.support.cards import read_card
@@ -39,7 +39,6 @@ def test_only_new_episodes_are_converted_and_vanished_ones_stay(data, store):
     before = contents(data)
     (data / "episode_0.hdf5").unlink()
     aloha.write_episode(data / "episode_3.hdf5", 3, 5)
-    assert len(unconverted(store, open_dataset(data)._listing.parts)) == 1
     done = store_of(data, store, prune=True)
     assert (done.converted, done.reused) == (1, 2)
     assert contents(store) == before | contents(data)
@@ -53,7 +52,7 @@ def test_an_open_reader_keeps_what_was_replaced_until_the_prune(data, store):
     assert "1 episode again" in done.notes[0]
     assert reader[1].action.tolist() == before["episode_1.hdf5"][0]
     assert contents(store) == contents(data) != before
-    (old,) = {part.file.path for part in reader._listing.parts}
+    (old,) = {ref.part.file.path for ref in reader._table}
     assert store_of(data, store, prune=True).converted == 0
     assert not os.path.exists(old)
     assert contents(store) == contents(data)
@@ -74,7 +73,8 @@ def test_an_episode_that_its_file_no_longer_has_goes_for_good(tmp_path):
     wanted = contents(tmp_path / "data")
     (tmp_path / "data/demo.hdf5").rename(tmp_path / "data/other.hdf5")
     store_of(tmp_path / "data", tmp_path / "store", prune=True)
-    assert contents(tmp_path / "store") == wanted | contents(tmp_path / "data")
+    assert list(contents(tmp_path / "store").values()) == list(wanted.values())
+    assert contents(tmp_path / "store") == contents(tmp_path / "data")
 
 
 def test_a_file_spread_over_shards_survives_a_second_conversion(tmp_path, monkeypatch):
@@ -91,10 +91,8 @@ def test_a_later_exclude_hides_an_episode_and_loses_nothing(data, tmp_path):
     def run(*exclude):
         file = tmp_path / "profile.yaml"
         file.write_text(json.dumps({"root": "data", "output": "out", "exclude": exclude}))
-        profile, options = load_profile(file), Options(prune=True, n_workers=1)
-        (job,) = profile_jobs(profile, find_mixture(profile), options, None)
-        run_job(job, options)
-        return ids(job.destination)
+        (done,) = run_conversion(ConvertRequest(file, prune=True, n_workers=1), Runner())
+        return ids(done.store)
 
     assert run() == ["0", "1", "2"]
     (data / "episode_1.hdf5").unlink()
@@ -119,10 +117,10 @@ def test_a_bad_file_keeps_the_rest_and_publishes_nothing(data, tmp_path):
     assert ids(tmp_path / "store") == ["0", "1", "2"]
 
 
-@pytest.mark.parametrize(("copy", "converted"), [(shutil.copy2, 0), (shutil.copy, 3)])
-def test_a_source_may_move(data, store, tmp_path, copy, converted):
+@pytest.mark.parametrize("copy", [shutil.copy2, shutil.copy])
+def test_a_source_may_move(data, store, tmp_path, copy):
     shutil.copytree(data, tmp_path / "moved", copy_function=copy)
-    assert store_of(tmp_path / "moved", store).converted == converted
+    assert store_of(tmp_path / "moved", store).converted == 0
     assert contents(store) == contents(data)
 
 
@@ -193,7 +191,8 @@ def test_several_sources_get_a_store_each(data, tmp_path):
     assert len(open_dataset(tmp_path / "stores/arm")) == 3
 
 
-def test_verify_finds_a_change_that_the_fingerprint_misses(data, store, capsys):
+def test_verify_finds_a_change_that_the_hint_misses(data, store, capsys, monkeypatch):
+    monkeypatch.setattr("robofeed.data.changes._resolve", lambda found, _: found.status.fill(1))
     file = data / "episode_1.hdf5"
     status = file.stat()
     with h5py.File(file, "a") as root:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import simplejpeg
 
 from robofeed import open_dataset
-from robofeed.convert import convert
+from robofeed.convert.store import convert_table
 from tests.support import aloha, examples, hdf5_layouts, lerobot, step_lmdb, vla
 from tests.support.cards import card
 
@@ -127,7 +127,7 @@ def write_lmdb(folder, episodes):
 def write_store(folder, episodes):
     source = folder.with_name(f"{folder.name}-source")
     write_aloha(source, episodes)
-    convert(open_dataset(source)._listing, folder, n_workers=1)
+    convert_table(open_dataset(source)._table, folder, n_workers=1)
     for file in folder.glob("shards/*"):
         aloha.settle(file)
 

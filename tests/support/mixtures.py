@@ -3,8 +3,8 @@
 import json
 
 from robofeed.cli import main
-from robofeed.convert import convert
-from robofeed.data.mixture import find_mixture
+from robofeed.convert.store import convert_table
+from robofeed.data.discovery import find_recordings
 from robofeed.profile import load_profile
 from robofeed.stats.options import Options
 from robofeed.stats.run import StatsRun
@@ -22,8 +22,8 @@ def write_profile(folder, sample=None, **settings):
 
 def convert_profile(file):
     profile = load_profile(file)
-    for spec in find_mixture(profile):
-        convert(spec.everything(), profile.store_folder(spec.name), n_workers=1)
+    for spec in find_recordings(profile):
+        convert_table(spec.everything(), profile.store_folder(spec.name), n_workers=1)
 
 
 def convert_path(source, store):
@@ -33,7 +33,7 @@ def convert_path(source, store):
 
 def compute_profile_stats(file, **options):
     profile = load_profile(file)
-    specs = find_mixture(profile)
+    specs = find_recordings(profile)
     run = StatsRun(profile, specs, Options(**options), file=profile.stats_file, n_workers=1)
     for spec in specs:
         run.add(spec)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from robofeed import open_dataset
-from robofeed.convert import convert
-from robofeed.data.listing import list_dataset
+from robofeed.convert.store import convert_table
+from robofeed.data.table import list_episodes
 from robofeed.formats.detect import find_dataset
 
 
 def assert_survives_the_store(source, store):
-    convert(list_dataset(find_dataset(source)), store, n_workers=1)
+    convert_table(list_episodes(find_dataset(source)), store, n_workers=1)
     converted = open_dataset(store)
     assert converted.format == "store"
     for before, after in zip(open_dataset(source), converted, strict=True):

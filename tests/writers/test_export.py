@@ -13,13 +13,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from robofeed import DataError, PassingFault, RobofeedError, UsageError, open_dataset
-from robofeed.convert import Frames, Options, export, pipeline, profile_jobs, run_job
-from robofeed.data.mixture import find_mixture
+from robofeed.convert import pipeline
+from robofeed.convert.export import export
+from robofeed.convert.run import ConvertRequest, run_conversion
+from robofeed.data.runner import Runner
 from robofeed.formats.detect import find_dataset
-from robofeed.formats.parts import Parts
+from robofeed.formats.listing import Listing
 from robofeed.formats.rlds import tfds
 from robofeed.formats.writing import TARGETS
-from robofeed.profile import load_profile
+from robofeed.images.recoding import Frames
 from robofeed.support import console
 from tests.store.helpers import cli, contents
 from tests.store.test_interruptions import INTERRUPTED
@@ -28,7 +30,7 @@ from tests.support.cards import read_card
 
 
 def run(source, destination, to, **options):
-    return export([open_dataset(source)._listing], destination, to, **{"n_workers": 1, **options})
+    return export([open_dataset(source)._table], destination, to, **{"n_workers": 1, **options})
 
 
 def test_a_recipe_gives_the_state_action_steps_and_cameras(tmp_path):
@@ -142,18 +144,18 @@ def test_held_out_episodes_are_said_to_be_written(tmp_path):
     for fraction in (0, 0.5):
         file = tmp_path / "profile.yaml"
         file.write_text(f"root: data\noutput: out{fraction}\nval_fraction: {fraction}\n")
-        profile, options = load_profile(file), Options("hdf5", n_workers=1)
-        (job,) = profile_jobs(profile, find_mixture(profile), options, None)
-        done = run_job(job, options)
+        (done,) = run_conversion(ConvertRequest(file, to="hdf5", n_workers=1), Runner())
         assert done.converted == 2
         assert any("`val_fraction` is not applied" in note for note in done.notes) == bool(fraction)
 
 
 def test_an_episode_in_no_split_is_said_to_join_the_training_ones(source, tmp_path):
-    listing = open_dataset(source)._listing
-    first, *others = listing.parts
+    listing = open_dataset(source)._table
+    first, *others = (ref.part for ref in listing)
     divided = [first._replace(entries=(first.entries[0]._replace(splits=("val",)),)), *others]
-    done = export([replace(listing, parts=Parts(divided))], tmp_path / "out", "rlds", n_workers=1)
+    done = export(
+        [replace(listing, listing=Listing.of(divided))], tmp_path / "out", "rlds", n_workers=1
+    )
     assert "though in no split: episode_1.hdf5, episode_2.hdf5." in " ".join(done.notes)
     assert len(open_dataset(tmp_path / "out", split="train")) == 2
 
@@ -164,7 +166,7 @@ def test_lerobots_lists_and_statistics_span_the_batches(
 ):
     monkeypatch.setattr(pipeline, "SMALLEST_SHARD_BYTES", 1)
     run(source, tmp_path / "out", to)
-    assert not find_dataset(tmp_path / "out").scan().notes
+    assert not find_dataset(tmp_path / "out").scan()[1].notes
     info, stats = (
         json.loads((tmp_path / f"out/meta/{n}.json").read_text()) for n in ("info", "stats")
     )

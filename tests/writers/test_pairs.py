@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from robofeed import open_dataset
-from robofeed.convert import Frames, convert, export
+from robofeed.convert.export import export
+from robofeed.convert.store import convert_table
 from robofeed.formats.base import as_text
 from robofeed.formats.writing import TARGETS
+from robofeed.images.recoding import Frames
 from tests.support import aloha, hdf5_layouts, lerobot
 from tests.support.cards import card, read_card
 
@@ -15,9 +17,9 @@ FORMATS = ("store", *TARGETS)
 
 
 def write(source, destination, to, **options):
-    listing = open_dataset(source)._listing
+    listing = open_dataset(source)._table
     if to == "store":
-        return convert(listing, destination, verify=True, n_workers=1, **options)
+        return convert_table(listing, destination, verify=True, n_workers=1, **options)
     return export([listing], destination, to, verify=True, n_workers=1, **options)
 
 
@@ -63,7 +65,7 @@ def test_swapped_and_upside_down_frames_arrive_upright(tmp_path, to):
     cameras = {"observations/images/top": frames, "observations/images_depth/top": depth}
     hdf5_layouts.write_file(tmp_path / "data/e.hdf5", {**aloha.episode_arrays(0, 4), **cameras})
     (before,) = dataset = open_dataset(tmp_path / "data", {"flip": "vertical"})
-    notes = export([dataset._listing], tmp_path / "out", to).notes
+    notes = export([dataset._table], tmp_path / "out", to).notes
     (after,) = open_dataset(tmp_path / "out")
     colour, depth_name = sorted(after.cameras, key=lambda name: "depth" in name)
     assert [read_card(after.frame(colour, step)) for step in range(4)] == [0, 1, 2, 3]
@@ -80,7 +82,7 @@ def test_lossy_frames_are_announced_and_keep_their_step(source, tmp_path, to, co
     done = write(source, tmp_path / "out", to, frames=Frames(codec, 80, (64, 96)))
     assert f"Lossy, as {codec} at quality 80: top." in done.notes
     for number, episode in enumerate(open_dataset(tmp_path / "out")):
-        assert episode._camera("top").codec == codec
+        assert episode._reader.camera("top").codec == codec
         assert episode.frame("top", 0).shape == (64, 96, 3)
         steps = range(len(episode))[::-1]
         assert [read_card(episode.frame("top", t)) - 10 * number for t in steps] == list(steps)
@@ -88,11 +90,13 @@ def test_lossy_frames_are_announced_and_keep_their_step(source, tmp_path, to, co
 
 @pytest.mark.parametrize("to", ["rlds", "lerobot"])
 def test_public_jpegs_and_splits_are_kept(shared_data, tmp_path, to):
-    listing = open_dataset(shared_data / "bridge_rlds")._listing
+    listing = open_dataset(shared_data / "bridge_rlds")._table
     export([listing], tmp_path / "out", to, n_workers=1)
     before = open_dataset(shared_data / "bridge_rlds", split="val")
     for old, new in zip(before, open_dataset(tmp_path / "out", split="val"), strict=True):
-        assert new._encoded(new._camera("image_1"), 9) == old._encoded(old._camera("image_1"), 9)
+        assert new._reader.encoded(new._reader.camera("image_1"), 9) == old._reader.encoded(
+            old._reader.camera("image_1"), 9
+        )
         assert_array_equal(new.action, old.action, strict=True)
 
 

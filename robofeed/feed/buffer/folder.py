@@ -54,7 +54,7 @@ def prepare(profile: Profile, plan: Plan, *, reset: bool = False) -> activity.Ac
 
 def _is_outdated(buffer: Path, plan: Plan) -> bool:
     """Tell whether to start anew, because samples may be of recordings that are no more."""
-    outdated = provenance.count_outdated(buffer, provenance.parts_of(plan))
+    outdated = provenance.count_outdated(buffer, plan.tables)
     if not outdated:
         return False
     in_use = any(participant.alive for participant in activity.participants(buffer))

@@ -61,7 +61,7 @@ class _Producer:
 
     def work(self) -> list[RobofeedError]:
         shift, counts = self._shift, self._activity.counts
-        counts.update({f"produced/{survey.name}": 0 for survey in shift.plan.surveys})
+        counts.update({f"produced/{source.name}": 0 for source in shift.plan.sources})
         samples = stream_samples(
             shift.plan,
             self._layout.packer,

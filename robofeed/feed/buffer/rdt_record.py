@@ -9,6 +9,7 @@ from tokenize import TokenError
 
 import numpy as np
 
+from robofeed.data.vectors import FIELDS
 from robofeed.errors import UsageError
 from robofeed.feed.plan import Plan
 from robofeed.feed.sample import Sample
@@ -41,7 +42,7 @@ _UNREADABLE = (
 
 def check_fit(profile: Profile, plan: Plan) -> None:
     """Refuse a mixture that RDT's trainer would misread."""
-    if profile.space == "pad" or any(s.widths != (WIDTH, WIDTH) for s in plan.surveys):
+    if profile.space == "pad" or any(s.widths != (WIDTH, WIDTH) for s in plan.sources):
         raise UsageError(
             f"`buffer.layout: rdt` holds states and actions in RDT's {WIDTH} dimensions.",
             fix=f"Set `space: rdt128`, and give each dataset a recipe. {_OTHER_LAYOUT}",
@@ -51,17 +52,17 @@ def check_fit(profile: Profile, plan: Plan) -> None:
             "`buffer.layout: rdt` holds frames, and `sample.image_history` is 0.",
             fix=f"Set it to RDT's `img_history_size`. {_OTHER_LAYOUT}",
         )
-    for survey in plan.surveys:
-        if set(survey.state_dimensions) != set(survey.action_dimensions):
+    for source in plan.sources:
+        if set(source.state_dimensions) != set(source.action_dimensions):
             raise UsageError(
-                f"{survey.name}: its state and its action fill different dimensions, and "
+                f"{source.name}: its state and its action fill different dimensions, and "
                 "`buffer.layout: rdt` has one mask for both.",
                 fix=f"Use `action: {{from: state, shift: 1, pad: edge}}`. {_OTHER_LAYOUT}",
             )
-        for role, camera in survey.cameras.items():
+        for role, camera in source.cameras.items():
             if role not in ROLES or camera.depth:
                 raise UsageError(
-                    f"{survey.name}: `buffer.layout: rdt` has no place for the camera '{role}'.",
+                    f"{source.name}: `buffer.layout: rdt` has no place for the camera '{role}'.",
                     fix=f"In the recipe, give colour cameras the roles {', '.join(ROLES)}. "
                     f"{_OTHER_LAYOUT}",
                 )
@@ -69,7 +70,7 @@ def check_fit(profile: Profile, plan: Plan) -> None:
 
 def sample_bytes(plan: Plan) -> int:
     settings = plan.settings
-    pixels = [sum(c.height * c.width for c in s.cameras.values()) for s in plan.surveys]
+    pixels = [sum(c.height * c.width for c in s.cameras.values()) for s in plan.sources]
     vectors = 4 * WIDTH * (settings.state_history + settings.action_chunk + 4)
     return int(3 * settings.image_history * np.dot(pixels, plan.shares)) + vectors + 8192
 
@@ -78,9 +79,9 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
     """Give the function that makes the JSON and the npz of a step of this episode."""
     episode, settings, template = windows.episode, windows.settings, windows.template
     length, history = len(episode), settings.image_history
-    state, action = episode.state.astype(np.float32), episode.action.astype(np.float32)
+    state, action = (episode.vectors(field).placed().astype(np.float32) for field in FIELDS)
     # No state follows the last step: what a recipe puts there is padding, and is masked.
-    ahead = int(_predicts_next_state(episode._recipe))
+    ahead = int(_predicts_next_state(episode.recipe))
     targets, end = (state, length) if ahead else (action, template.action_end)
     exact = state.astype(np.float64)
     measures = {
@@ -95,7 +96,10 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
         "episode": template.episode,
         "control_hz": template.control_hz,
     }
-    text, mask = json.dumps(content, indent=4).encode(), episode.state_mask.astype(np.float32)
+    text, mask = (
+        json.dumps(content, indent=4).encode(),
+        episode.vectors("state").mask().astype(np.float32),
+    )
     recent: dict[tuple[str, int], Array] = {}
 
     def pack(step: int) -> list[bytes]:

@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextvars import copy_context
+from typing import NamedTuple
 
-from robofeed.data.listing import Progress
-from robofeed.data.mixture import DatasetSpec, find_mixture
+from robofeed.data.discovery import find_recordings
+from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.feed.buffer.folder import check_shape
 from robofeed.feed.plan import Plan, make_plan
-from robofeed.feed.survey import Survey, survey
+from robofeed.feed.source import SampleSource, open_source
 from robofeed.profile import Profile
 from robofeed.support.text import counted
+from robofeed.support.workers import Progress
 
 LOOK_SECONDS = 60.0
 _LONGEST_SECONDS = 3600.0
@@ -22,12 +24,19 @@ _REST_A_LOOK = 200
 """The next look comes after this many times the last one's length, to keep an idle refill idle."""
 _log = logging.getLogger(__name__)
 
-Found = dict[str, tuple[Survey, float]]
-"""Each dataset's survey and weight."""
+
+class _Listed(NamedTuple):
+    source: SampleSource
+    weight: float
+    hint: str
+
+
+Found = dict[str, _Listed]
+"""By dataset."""
 
 
 class Recordings:
-    """The surveys of a mixture's datasets."""
+    """A mixture's datasets, listed again from time to time."""
 
     def __init__(self, profile: Profile, report: Callable[[Iterable[RobofeedError]], None]) -> None:
         self._profile = profile
@@ -43,12 +52,14 @@ class Recordings:
             self._plan = self._plan_of(self._found)
         return self._plan
 
-    def add(self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None) -> Survey:
-        found = self._survey(spec, n_workers, progress)
+    def add(
+        self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None
+    ) -> SampleSource:
+        self._found[spec.name] = self._list(spec, n_workers, progress)
+        found = self._found[spec.name].source
         if found.too_short:
             short = counted(found.too_short, "episode")
             _log.warning("%s: left out %s under `sample.min_steps`.", spec.name, short)
-        self._found[spec.name] = found, spec.settings.weight
         self._plan = None
         self._report(found.faults)
         return found
@@ -56,7 +67,7 @@ class Recordings:
     def renew(self, n_workers: int | None) -> None:
         """List every dataset anew, now."""
         self._look = None
-        found = self._survey_all(n_workers)
+        found = self._list_all(n_workers)
         self._refuse_loss(found)
         self._adopt(found)
 
@@ -84,7 +95,7 @@ class Recordings:
     def _look_around(self, look: Future[Found]) -> None:
         started = time.monotonic()
         try:
-            found = self._survey_all(n_workers=1)
+            found = self._list_all(n_workers=1)
         except BaseException as error:  # noqa: BLE001 (raised again by `poll`)
             self._rest(started)
             look.set_exception(error)
@@ -96,21 +107,20 @@ class Recordings:
         now = time.monotonic()
         self._due = now + min(_LONGEST_SECONDS, max(LOOK_SECONDS, _REST_A_LOOK * (now - started)))
 
-    def _survey_all(self, n_workers: int | None) -> Found:
-        specs = find_mixture(self._profile)
-        return {s.name: (self._survey(s, n_workers, None), s.settings.weight) for s in specs}
+    def _list_all(self, n_workers: int | None) -> Found:
+        specs = find_recordings(self._profile)
+        return {s.name: self._list(s, n_workers, None) for s in specs}
 
-    def _survey(
-        self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None
-    ) -> Survey:
-        listing, known = spec.training(), self._found.get(spec.name, (None,))[0]
-        if known and not known.faults and known.fingerprint == listing.fingerprint():
+    def _list(self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None) -> _Listed:
+        table, known = spec.training(), self._found.get(spec.name)
+        if known and not known.source.faults and known.hint == table.hint:
             return known
-        return survey(listing, self._profile.sample, n_workers=n_workers, progress=progress)
+        source = open_source(table, self._profile.sample, n_workers=n_workers, progress=progress)
+        return _Listed(source, spec.settings.weight, table.hint)
 
     def _plan_of(self, found: Found) -> Plan:
-        weights = {name: weight for name, (_, weight) in found.items()}
-        return make_plan(self._profile, [found[name][0] for name in sorted(found)], weights)
+        weights = {name: listed.weight for name, listed in found.items()}
+        return make_plan(self._profile, [found[name].source for name in sorted(found)], weights)
 
     def _refuse_loss(self, found: Found) -> None:
         if gone := self._found.keys() - found.keys():
@@ -121,8 +131,8 @@ class Recordings:
             )
 
     def _adopt(self, found: Found) -> bool:
-        for surveyed, _ in found.values():
-            self._report(surveyed.faults)
+        for listed in found.values():
+            self._report(listed.source.faults)
         if _marks(found) == _marks(self._found):
             return False
         plan = self._plan_of(found)
@@ -132,4 +142,4 @@ class Recordings:
 
 
 def _marks(found: Found) -> dict[str, tuple[str, int]]:
-    return {name: (known.fingerprint, len(known.lengths)) for name, (known, _) in found.items()}
+    return {name: (listed.hint, len(listed.source.lengths)) for name, listed in found.items()}

@@ -7,8 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
-from robofeed.data.listing import Progress
-from robofeed.data.mixture import DatasetSpec
+from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, PassingFault, RobofeedError, explain_os_error, is_passing
 from robofeed.feed.buffer import activity, provenance
 from robofeed.feed.buffer.crew import Crew
@@ -16,10 +15,10 @@ from robofeed.feed.buffer.folder import prepare
 from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.buffer.producer import Shift
 from robofeed.feed.buffer.recordings import Recordings
-from robofeed.feed.survey import Survey
+from robofeed.feed.source import SampleSource
 from robofeed.profile import Profile
 from robofeed.support.text import counted
-from robofeed.support.workers import count_workers
+from robofeed.support.workers import Progress, count_workers
 
 _MOST_REPORTED = 200
 """Bad episodes past this many are only counted, so that a long run's log stays bounded."""
@@ -31,7 +30,13 @@ _MOST_SETBACKS = 8
 _FRUITLESS_KILLS = 10
 _BYTES_A_SECOND = 300e6
 _SECONDS_A_SAMPLE = 1e-4
-_REPEATING_LOGS = ("robofeed.data.listing", "robofeed.feed.plan", "robofeed.feed.buffer.recordings")
+_REPEATING_LOGS = (
+    "robofeed.data.table",
+    "robofeed.data.selection",
+    "robofeed.data.discovery",
+    "robofeed.feed.plan",
+    "robofeed.feed.buffer.recordings",
+)
 _log = logging.getLogger(__name__)
 
 
@@ -86,9 +91,11 @@ class Refill:
         with self._held:
             self._crew.close()
 
-    def add(self, spec: DatasetSpec, progress: Progress | None = None) -> Survey:
+    def add(self, spec: DatasetSpec, progress: Progress | None = None) -> SampleSource:
         """Find a dataset's episodes."""
-        return self._recordings.add(spec, self._n_workers, progress)
+        source = self._recordings.add(spec, self._n_workers, progress)
+        _log.info("%s: %s to sample.", spec.name, counted(len(source.lengths), "episode"))
+        return source
 
     def open(self, *, reset: bool = False, clean_dirty: bool = False) -> None:
         """Create the buffer or check it, and be one of its producers until the block ends."""
@@ -137,7 +144,7 @@ class Refill:
         fault = explain_os_error(error) if isinstance(error, OSError) else error
         recovered = not self._unheard
         self._setbacks = 1 if recovered else self._setbacks + 1
-        self._unheard = {survey.name for survey in self._recordings.plan.surveys}
+        self._unheard = {source.name for source in self._recordings.plan.sources}
         if self._setbacks > _MOST_SETBACKS:  # Spread over rounds, each with retries of its own.
             raise DataError(fault.message, fix=fault.fix) from error
         if not recovered or seconds < _HEALTHY_SECONDS:
@@ -155,7 +162,7 @@ class Refill:
         profile, plan, crew = self.profile, self._recordings.plan, self._crew
         buffer = profile.buffer_folder
         Manifest.read(buffer)  # Says plainly if the buffer is gone.
-        outdated = provenance.record(buffer, provenance.parts_of(plan))
+        outdated = provenance.record(buffer, plan.tables)
         if outdated and not self._told_of_changes:
             self._told_of_changes = True
             _log.warning("Recordings have changed or gone; their samples stay until drawn.")

@@ -1,12 +1,12 @@
 """HDF5 recordings, with one episode or many to a file."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from robofeed.errors import UsageError
-from robofeed.formats.base import Contents, Entry, Part, ScanOptions, file_part
-from robofeed.formats.parts import Parts
+from robofeed.formats.base import DERIVED, Contents, Entry, Part, ScanOptions, file_part
 from robofeed.support.sources import File, Folder
 
 _SUFFIXES = (".hdf5", ".h5")
@@ -28,55 +28,34 @@ class Hdf5Format:
         return any(name.lower().endswith(_SUFFIXES) for name in folder.files)
 
     def scan(self, folder: Folder, options: ScanOptions) -> Contents:
-        derived: dict[str, None] = {}
-        empty: list[Part] = []
-        candidates = partial(_candidates, folder, options.nested, derived)
-        parts = Parts(_parts(candidates, options.episodes, empty))
-        if empty and not parts:
-            raise UsageError(
-                f"{empty[0].file.path}: no group matches `episodes: {options.episodes}`.",
-                fix="Correct the recipe; `robofeed inspect` without it shows the file's keys.",
-            )
-        notes = []
-        if derived:
-            notes.append(
-                f"Passed over {len(derived)} file(s) with 'features' or 'mirror' in the name, "
-                f"such as {next(iter(derived))}."
-            )
-        if empty:
-            notes.append(
-                f"Passed over {len(empty)} file(s) where no group matches "
-                f"`episodes: {options.episodes}`, such as {empty[0].name}."
-            )
-        return Contents(parts, notes)
+        notes: list[str] = []
+        return Contents(_parts(list(_candidates(folder, options.nested)), options, notes), notes)
 
 
-def _candidates(top: Folder, nested: bool, derived: dict[str, None]) -> Iterator[_Candidate]:
-    """Yield the recordings, and put aside the names of the files that were made from them."""
+def _candidates(top: Folder, nested: bool) -> Iterator[_Candidate]:
     for folder in top.walk() if nested else [top]:
         prefix = "".join(f"{name}/" for name in folder.path.relative_to(top.path).parts)
-        for file in folder.files.values():
-            if not (name := file.name).lower().endswith(_SUFFIXES):
-                continue
-            if not top.only and ("features" in name or "mirror" in name):
-                derived[prefix + name] = None
-            else:
+        for name, file in folder.files.items():
+            if name.lower().endswith(_SUFFIXES):
                 yield _Candidate(prefix + name, file, folder)
 
 
-def _parts(
-    candidates: Callable[[], Iterator[_Candidate]], pattern: str | None, empty: list[Part]
-) -> Iterator[Part]:
-    """Yield a part for each file, and put aside those that have no episode."""
+def _parts(found: Sequence[_Candidate], options: ScanOptions, notes: list[str]) -> Iterator[Part]:
+    """Yield a part for each file that has episodes, and add a note on the others."""
     # Imported here, as h5py is slow to import.
-    from robofeed.formats.hdf5.probe import survey
+    from robofeed.formats.hdf5.probe import probe_files
     from robofeed.formats.hdf5.recording import FileReader
 
-    layout, insides = survey(lambda: (candidate.file for candidate in candidates()), pattern)
+    pattern, empty = options.episodes, []
+    files = [candidate.file for candidate in found]
+    # Derived files may have another layout, so they do not vote on the dataset's.
+    voters = [file for file in files if not re.search(DERIVED, file.name)] or files
+    layout, probe = probe_files(voters, pattern)
     reader = FileReader(layout.name if layout else None, pattern)
     unopened = FileReader(reader.layout, pattern, opened=False)
     find = lru_cache(1)(Folder.find)  # The files of a folder often share one sidecar.
-    for (name, file, folder), inside in zip(candidates(), insides, strict=False):
+    for name, file, folder in found:
+        inside = probe(file)
         episodes = inside.episodes if inside else {"": ()}
         entries = [
             Entry(f"{name}/{path}" if path else name, path, splits)
@@ -85,8 +64,17 @@ def _parts(
         beside = layout and layout.sidecar(file.name)
         sidecar = find(folder, beside) if beside else None
         companions = [sidecar] if sidecar else []
-        part = file_part(name, file, entries, reader if inside else unopened, companions)
         if entries:
-            yield part
+            yield file_part(name, file, entries, reader if inside else unopened, companions)
         else:
-            empty.append(part)
+            empty.append(name)
+    if len(empty) == len(found):
+        raise UsageError(
+            f"{files[0].path}: no group matches `episodes: {pattern}`.",
+            fix="Correct the recipe; `robofeed inspect` without it shows the file's keys.",
+        )
+    if empty:
+        notes.append(
+            f"Passed over {len(empty)} file(s) where no group matches `episodes: {pattern}`, "
+            f"such as {empty[0]}."
+        )

@@ -33,9 +33,25 @@ class Hdf5File:
             self._id = h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)
         self._datasets: dict[str, h5py.h5d.DatasetID] = {}
         self._rows: dict[str, h5py.Dataset] = {}
+        self._number = self._id.fileno
 
     def close(self) -> None:
         self._datasets, self._rows, self._id = {}, {}, None
+
+    def other_files(self, node: Any) -> Iterator[str]:
+        """Yield the files that an external link, a virtual dataset or external storage reads."""
+        if node.fileno != self._number:
+            yield os.fsdecode(h5py.h5f.get_name(node))
+        # Only a dataset that is one contiguous block of its own file has an offset.
+        if isinstance(node, h5py.h5d.DatasetID) and node.get_offset() is None:
+            stored = node.get_create_plist()
+            for number in range(stored.get_external_count()):
+                yield os.fsdecode(stored.get_external(number)[0])
+            virtual = stored.get_layout() == h5py.h5d.VIRTUAL
+            for number in range(stored.get_virtual_count() if virtual else 0):
+                if (name := stored.get_virtual_filename(number)) != ".":
+                    folder = os.path.dirname(os.fsdecode(h5py.h5f.get_name(node)))
+                    yield os.path.join(folder, name)
 
     def rows(self, key: str) -> h5py.Dataset:
         """Give a dataset to be read row by row."""
@@ -88,6 +104,8 @@ class Group:
     def __init__(self, file: File, path: str = "") -> None:
         self.file = file
         self.path = path
+        self.linked: set[str] = set()
+        """The other files that `read` and `tree` have met."""
         self._handle = Handle.shared(file, Hdf5File)
         self._reading = _Reading(file)
 
@@ -120,8 +138,11 @@ class Group:
     def read(self, key: str) -> Array | None:
         """Read a dataset whole, in this machine's byte order, or give None."""
         with self._reading:
-            dataset = self._handle.get().dataset(self._whole(key))
-            return None if dataset is None else _read_whole(dataset)
+            file = self._handle.get()
+            if (dataset := file.dataset(self._whole(key))) is None:
+                return None
+            self.linked.update(file.other_files(dataset))
+            return _read_whole(dataset)
 
     def rows(self, key: str, rows: int | slice) -> Array:
         with self._reading:
@@ -142,21 +163,23 @@ class Group:
             for depth in range(len(steps)):
                 above = "/" + "/".join(steps[:depth])
                 tree.attributes.update(_attributes(above, file.group(above)))
-            _walk(tree, "", file.group(self.path), set())
+            for key, node in _walk("", file.group(self.path), set()):
+                tree.attributes.update(_attributes(key, node))
+                if isinstance(node, h5py.Dataset):
+                    tree.datasets[key] = ArrayInfo(_shape(node.id), node.dtype.name)
+                self.linked.update(file.other_files(node.id))
         return tree
 
     def _whole(self, key: str) -> str:
         return f"{self.path}/{key}" if self.path and not key.startswith("/") else key
 
 
-def _walk(tree: Tree, key: str, node: Any, above: set[Any]) -> None:
-    tree.attributes.update(_attributes(key, node))
-    if isinstance(node, h5py.Dataset):
-        tree.datasets[key] = ArrayInfo(_shape(node.id), node.dtype.name)
-    elif isinstance(node, h5py.Group) and node not in above:  # A link may lead back up.
+def _walk(key: str, node: Any, above: set[Any]) -> Iterator[tuple[str, Any]]:
+    yield key, node
+    if isinstance(node, h5py.Group) and node not in above:  # A link may lead back up.
         for name in node:
             inner = f"{key}/{_decoded(name)}" if key else _decoded(name)
-            _walk(tree, inner, node[name], above | {node})
+            yield from _walk(inner, node[name], above | {node})
 
 
 def _attributes(key: str, node: Any) -> Iterator[tuple[str, Any]]:

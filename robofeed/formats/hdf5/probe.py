@@ -1,10 +1,10 @@
-"""Find out which episodes HDF5 files hold, opening as few of them as will tell."""
+"""Find out which episodes HDF5 files hold, opening as few files as possible."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from itertools import repeat
+from functools import cache, partial
 from typing import NamedTuple, TypeVar
 
 from robofeed.errors import DataError, PassingFault
@@ -15,26 +15,25 @@ from robofeed.support.sources import File, natural_key
 
 Item = TypeVar("Item")
 
-_MOST_SPACED = 64
 _NUMBERED = re.compile(r"(demo|traj|trajectory|episode|ep|rollout)[_-]?\d+")
 
 
-class Inside(NamedTuple):
-    """What a file holds."""
+class FileContents(NamedTuple):
+    """A file's layout and episodes."""
 
     layout: Layout
     episodes: dict[str, tuple[str, ...]]
     """The splits of each group that is an episode; the root group's path is empty."""
 
 
-def look_inside(file: File, pattern: str | None = None) -> Inside:
+def look_inside(file: File, pattern: str | None = None) -> FileContents:
     """Find the episodes of one file, by a recipe's pattern or else by their usual names."""
     root = Group(file)
     if pattern is None:
         layout = identify(root)
         paths = _numbered(root) if isinstance(layout, Other) else []
         if not paths:
-            return Inside(layout, {"": ()})
+            return FileContents(layout, {"": ()})
     else:
         paths = _matching(root, pattern)
     paths.sort(key=natural_key)
@@ -42,41 +41,27 @@ def look_inside(file: File, pattern: str | None = None) -> Inside:
     votes = [identify(Group(file, path)) for path in _spread(paths)]
     splits = _splits(root)
     episodes = {path: tuple(splits.get(path.rpartition("/")[2], ())) for path in paths}
-    return Inside(_commonest(votes), episodes)
+    return FileContents(_commonest(votes), episodes)
 
 
-def survey(
-    files: Callable[[], Iterator[File]], pattern: str | None
-) -> tuple[Layout | None, Iterable[Inside | None]]:
-    """Give the layout of most files, and what each holds: None for one that does not open.
+def probe_files(
+    files: Sequence[File], pattern: str | None
+) -> tuple[Layout | None, Callable[[File], FileContents | None]]:
+    """Find the commonest layout, and a function that gives a file's episodes, or None if damaged.
 
-    If a few files each hold one episode of the same layout, the rest are taken to, unopened.
+    If the first, middle, last and largest files each hold one episode of the same layout, the
+    others are assumed to, and are not opened.
     """
-    seen = {file: _try(file, pattern) for file in _telling(files())}
-    opened = [inside for inside in seen.values() if inside]
-    if len(opened) > 1 and all(i == Inside(opened[0].layout, {"": ()}) for i in opened):
-        return opened[0].layout, repeat(opened[0])
-    insides = [seen[file] if file in seen else _try(file, pattern) for file in files()]
-    votes = [inside.layout for inside in insides if inside and inside.episodes]
-    return _commonest(votes) if votes else None, insides
+    probe = cache(partial(_try, pattern=pattern))
+    sample = dict.fromkeys([*_spread(files), max(files, key=lambda file: file.size)])
+    opened = list(filter(None, map(probe, sample)))
+    if len(opened) > 1 and all(i == FileContents(opened[0].layout, {"": ()}) for i in opened):
+        return opened[0].layout, lambda _: opened[0]
+    votes = [inside.layout for inside in map(probe, files) if inside and inside.episodes]
+    return _commonest(votes) if votes else None, probe
 
 
-def _telling(files: Iterator[File]) -> list[File]:
-    """Pick the first file, one near the middle, the last and the largest, in one pass."""
-    if (first := next(files, None)) is None:
-        return []
-    spaced, stride, largest, last = [first], 1, first, first
-    for number, last in enumerate(files, 1):
-        if last.size > largest.size:
-            largest = last
-        if number % stride == 0:
-            spaced.append(last)
-        if len(spaced) > _MOST_SPACED:
-            spaced, stride = spaced[::2], 2 * stride
-    return list(dict.fromkeys([first, spaced[len(spaced) // 2], last, largest]))
-
-
-def _try(file: File, pattern: str | None) -> Inside | None:
+def _try(file: File, pattern: str | None) -> FileContents | None:
     try:
         return look_inside(file, pattern)
     except (DataError, PassingFault):

@@ -13,13 +13,14 @@ from robofeed.formats.hdf5.layouts import LAYOUTS, Layout, Other, identify
 from robofeed.formats.hdf5.probe import look_inside
 from robofeed.formats.hdf5.sidecar import as_attribute, read_sidecar
 from robofeed.images.frames import Array, Camera, Frame
+from robofeed.support.sources import File
 
 _MIXED_FIX = "Move it to a folder of its own, or add it to `exclude` in the profile."
 
 
 @dataclass(frozen=True)
 class FileReader:
-    """Reads an episode, holding it to what the listing took its file to be."""
+    """Opens an episode, and checks that its file has the layout that the scan assumed."""
 
     layout: str | None
     """The dataset's layout; None where no file opened."""
@@ -90,6 +91,9 @@ class Hdf5Recording(Recording):
     @cached_property
     def control_hz(self) -> float | None:
         return self._layout.control_hz(self._group)
+
+    def linked_files(self) -> list[File]:
+        return [File.or_missing(path) for path in sorted(self._group.linked)]
 
     @cached_property
     def _layout(self) -> Layout:

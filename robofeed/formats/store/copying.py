@@ -1,4 +1,4 @@
-"""Copy episodes into a new shard. This is a worker's part: it names nothing in the store."""
+"""Copy episodes into a new shard. Workers do this, and change nothing in the store."""
 
 import errno
 import json
@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from robofeed.errors import PassingFault, explain_os_error
 from robofeed.formats.base import Recording
 from robofeed.formats.faults import undecodable
-from robofeed.formats.store.index import Row, write_index
+from robofeed.formats.identity import combine_digests, pack_value, source_hint, value_digest
+from robofeed.formats.store.index import IndexEntry, write_index
 from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.shard import Place, ShardWriter
@@ -24,12 +25,20 @@ from robofeed.images import frames
 from robofeed.images.frames import Camera, Frame
 from robofeed.images.recoding import Frames
 from robofeed.support.files import sync
-from robofeed.support.packing import pack
+from robofeed.support.packing import Description
 
 if TYPE_CHECKING:
     from robofeed.formats.store.video import Footage
 
 _WORTH_COMPRESSING_BYTES = 64 << 10
+
+
+class Copied(NamedTuple):
+    """An episode in a new shard, with what tells later whether its source has changed."""
+
+    entry: IndexEntry
+    hint: int | None
+    digest: str | None
 
 
 class ShardDraft:
@@ -41,11 +50,12 @@ class ShardDraft:
         self._name = secrets.token_hex(8)
         self._writer = ShardWriter(folder / f"{self._name}.lmdb")
 
-    def add(self, recording: Recording) -> Row:
+    def add(self, recording: Recording) -> Copied:
         """Copy all that a recording holds, one array or frame at a time."""
-        arrays = {
-            key: self._value(recording, key, recording.array(key)) for key in recording.arrays
-        }
+        arrays, digests = {}, {}
+        for key in recording.arrays:
+            packed = pack_value(recording, key, recording.array(key))
+            arrays[key], digests[key] = self._put_value(*packed), value_digest(*packed)
         description = {
             "steps": recording.steps,
             "instruction": recording.instruction,
@@ -53,17 +63,24 @@ class ShardDraft:
             "conventions": asdict(recording.conventions),
             "arrays": arrays,
             "attributes": {
-                k: self._value(recording, k, v) for k, v in recording.attributes.items()
+                k: self._put_value(*pack_value(recording, k, v))
+                for k, v in recording.attributes.items()
             },
             "cameras": {c.key: self._camera(recording, c) for c in recording.cameras.values()},
         }
         part, entry, place = recording.part, recording.entry, self._put_json(description)
-        return Row(entry.id, recording.steps, entry.splits, part.name, part.fingerprint, place)
+        return Copied(
+            IndexEntry(entry.id, recording.steps, entry.splits, part.name, part.fingerprint, place),
+            source_hint(part, entry, recording.linked_files()),
+            combine_digests(recording, digests),
+        )
 
-    def seal(self, rows: list[Row]) -> Shard:
+    def seal(self, copies: list[Copied]) -> Shard:
         size, checksum, blocks = self._writer.seal()
         index = self._folder / f"{self._name}.json"
-        shard = Shard(self._name, size, checksum, write_index(index, blocks, rows))
+        shard = Shard(
+            self._name, size, checksum, write_index(index, blocks, [c.entry for c in copies])
+        )
         sync(index)
         return shard
 
@@ -73,11 +90,7 @@ class ShardDraft:
     def _put_json(self, content: dict[str, Any]) -> Place:
         return self._writer.put(zlib.compress(json.dumps(content).encode(), 1))
 
-    def _value(self, recording: Recording, key: str, value: Any) -> dict[str, Any]:
-        try:
-            description, data = pack(value)
-        except TypeError as error:
-            raise recording.fault(f"'{key}' cannot be converted: {error}") from None
+    def _put_value(self, description: Description, data: bytes) -> dict[str, Any]:
         # Masks, pictures and text can shrink greatly. Vectors stay raw, as every sample reads them.
         vectors = description["type"] == "array" and len(description["shape"]) <= 2
         if len(data) >= _WORTH_COMPRESSING_BYTES and not vectors:

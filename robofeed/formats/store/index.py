@@ -1,28 +1,51 @@
-"""A store's index: a file of episodes for each shard, and all of those as one compact table."""
+"""A store's index: a JSON file of episodes for each shard, and all of them as one Arrow table.
+
+The table is cached in `index/episodes.arrow`, sorted, with each episode's hint and digest. The
+cache only saves time: all of it can be computed again from the shards and the sources.
+"""
 
 import json
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import compress
+import logging
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 import xxhash
 
 from robofeed.errors import DataError
+from robofeed.formats.listing import SCHEMA, SPLIT_SEPARATOR, Listing, Origin, in_source_order
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
+from robofeed.formats.store.recording import ShardReader
 from robofeed.formats.store.shard import Blocks, Place
-from robofeed.images.frames import Array
-from robofeed.support import rows
-from robofeed.support.files import hash_text
-from robofeed.support.lookup import Lookup, keys_of
-from robofeed.support.sources import natural_key
+from robofeed.support.columns import (
+    Mask,
+    numbers,
+    positions,
+    text_column,
+    to_arrow,
+    with_column,
+)
+from robofeed.support.files import staged
+from robofeed.support.sources import File
+
+CACHE = "index/episodes.arrow"
+_CACHE_MAGIC = b"robofeed-store-cache 1\n"
+_READ = {"id": pa.string(), "steps": pa.int64(), "splits": pa.list_(pa.string())}
+_READ |= {"part": pa.string(), "description": pa.list_(pa.int64())}
+_HISTORY = ("fingerprint", "hint", "digest")
+"""The columns that only a conversion needs."""
+_log = logging.getLogger(__name__)
 
 
-class Row(NamedTuple):
-    """The index's line for one episode."""
+class IndexEntry(NamedTuple):
+    """One episode in a shard's index file."""
 
     id: str
     steps: int
@@ -33,134 +56,191 @@ class Row(NamedTuple):
     description: Place
 
 
-class Indexed(NamedTuple):
-    """A shard, with what its index says of it as a whole."""
+@dataclass(frozen=True)
+class StoreIndex:
+    """A row for every stored copy of an episode, replaced ones too, in the order of the source."""
 
-    shard: Shard
-    blocks: Blocks
-    steps: int
-
-
-class Stored(NamedTuple):
-    """Where an episode is stored."""
-
-    home: Indexed
-    row: Row
-
-
-class Index:
-    """The newest conversion of each episode in some shards, in about 100 bytes an episode."""
-
-    def __init__(self, store: Path, shards: Iterable[Shard] = ()) -> None:
-        self._store = store
-        self._shards: list[Indexed] = []
-        self._rows = rows.Rows(())
-        """The number of its shard, then an episode's `Row`; in the order that they were stored."""
-        self._keys = bytearray()
-        self._homes, self._steps, self._versions = array("i"), array("q"), array("Q")
-        """What is asked of every episode, in any order, and so is kept unpacked too."""
-        self._hidden: list[int] = []
-        for shard in shards:
-            self.add(shard)
+    store: Path
+    shards: Sequence[Shard]
+    blocks: Sequence[Blocks]
+    rows: pa.Table
+    """`shard` is a position in `shards`, and `start` and `end` are the description's place."""
 
     @classmethod
-    def held(cls, store: Path, manifest: Manifest, shards: int | None = None) -> "Index":
-        """Index the first `shards` shards, or else all, less what the source's files dropped."""
-        index = cls(store, manifest.shards[:shards])
-        newest = {id: found[0].name for id in manifest.dropped if (found := index.measure(id))}
-        index.hide(id for id, shard in newest.items() if manifest.dropped[id] == shard)
-        return index
+    def read(
+        cls,
+        store: Path,
+        manifest: Manifest,
+        known: "StoreIndex | None" = None,
+        *,
+        history: bool = True,
+    ) -> "StoreIndex":
+        """Index the manifest's shards, parsing only those that `known` or the cache lacks."""
+        known = known or _read_cache(store, history)
+        had = dict(zip(known.shards, known.blocks, strict=True)) if known else {}
+        with ThreadPoolExecutor(2) as threads:
+            load = partial(_load, store, had, history)
+            loaded = list(threads.map(load, manifest.shards, range(len(manifest.shards))))
+        blocks, tables = [b for b, _ in loaded], [t for _, t in loaded if t is not None]
+        is_sorted = not tables
+        del loaded
+        if known:
+            now = {shard: number for number, shard in enumerate(manifest.shards)}
+            moved = np.array([now.get(shard, -1) for shard in known.shards], np.int32)
+            shard = moved[numbers(known.rows["shard"])]
+            kept = with_column(known.rows, "shard", shard)
+            tables.append(kept if (shard >= 0).all() else kept.filter(shard >= 0))
+        rows = pa.concat_tables(tables or [_parse(b'{"blocks":[],"episodes":[]}', 0, history)[1]])
+        del tables
+        index = cls(store, tuple(manifest.shards), blocks, rows)
+        if (renamed := index._renamed(manifest.renamed)) is not None:
+            rows, is_sorted = with_column(rows, "id", renamed), False
+        return replace(index, rows=rows if is_sorted else in_source_order(rows))
 
-    @classmethod
-    def shown(cls, store: Path, manifest: Manifest) -> "Index":
-        """Index what a reader sees; of an incomplete store, all that there is so far."""
-        index = cls.held(store, manifest, manifest.published)
-        index.hide(manifest.excluded)
-        return index
-
-    def add(self, shard: Shard) -> None:
-        blocks, episodes = read_index(self._store, shard)
-        self._rows.extend([len(self._shards), *row] for row in episodes)
-        self._keys += keys_of(row.id for row in episodes)
-        self._homes.extend([len(self._shards)] * len(episodes))
-        self._steps.extend(row.steps for row in episodes)
-        self._versions.extend(_version(row.fingerprint, row.splits) for row in episodes)
-        self._shards.append(Indexed(shard, blocks, sum(row.steps for row in episodes)))
-        vars(self).pop("_lookup", None)
-        vars(self).pop("_live", None)
-
-    def hide(self, ids: Iterable[str]) -> None:
-        """Pass over these episodes, until a later shard has them again."""
-        self._hidden += [at for id in ids if (at := self._lookup.find(id)) is not None]
-        vars(self).pop("_live", None)
-
-    def __len__(self) -> int:
-        return int(self._live.sum())
-
-    def __contains__(self, id: str) -> bool:
-        return self._find(id) is not None
-
-    def is_current(self, id: str, fingerprint: str, splits: Sequence[str]) -> bool:
-        """Tell whether an episode was converted from this version of its file, in these splits."""
-        at = self._find(id)
-        return at is not None and self._versions[at] == _version(fingerprint, splits)
-
-    def measure(self, id: str) -> tuple[Shard, int] | None:
-        """Give an episode's shard and its steps."""
-        at = self._find(id)
-        return None if at is None else (self._shards[self._homes[at]].shard, self._steps[at])
-
-    def get(self, id: str) -> Stored | None:
-        """Unpack an episode's row. Out of the stored order, that unpacks a whole block."""
-        at = self._find(id)
-        return None if at is None else self._stored(self._rows[at])
-
-    def __iter__(self) -> Iterator[Stored]:
-        return map(self._stored, compress(self._rows, self._live))
-
-    def in_source_order(self) -> Iterator[Stored]:
-        live = compress(self._rows, self._live)
-        return map(self._stored, rows.in_order(live, lambda row: _rank(Row(*row[1:]))))
-
-    def _find(self, id: str) -> int | None:
-        at = self._lookup.find(id)
-        return at if at is not None and self._live[at] else None
-
-    def _stored(self, row: rows.Row) -> Stored:
-        return Stored(self._shards[row[0]], Row(*row[1:]))
-
-    @cached_property
-    def _lookup(self) -> Lookup:
-        return Lookup(self._keys)
-
-    @cached_property
-    def _live(self) -> Array:
-        live = np.zeros(len(self._rows), bool)
-        live[self._lookup.positions] = True
-        live[self._hidden] = False
+    def live(self, manifest: Manifest, shards: int | None = None) -> Mask:
+        """Mark each id's newest copy in the first `shards` shards, unless it has been dropped."""
+        shard = numbers(self.rows["shard"])
+        shard = shard if shards is None else np.where(shard < shards, shard, -2)
+        ids = self.rows["id"].combine_chunks().dictionary_encode()
+        newest, codes = np.full(len(ids.dictionary), -1, np.int32), numbers(ids.indices)
+        np.maximum.at(newest, codes, shard)
+        live: Mask = shard == newest[codes]
+        if manifest.dropped:
+            number = {shard.name: number for number, shard in enumerate(self.shards)}
+            homes = np.array([*(number.get(name, -1) for name in manifest.dropped.values()), -1])
+            live &= shard != homes[positions(self.rows["id"], text_column(list(manifest.dropped)))]
         return live
 
+    def listing(self, chosen: Mask) -> Listing:
+        """List some rows as a scan of the store does."""
+        origins = [
+            Origin(File.or_missing(self.store / shard.data_file), ShardReader(shard.size, blocks))
+            for shard, blocks in zip(self.shards, self.blocks, strict=True)
+        ]
+        shard, steps = numbers(self.rows["shard"]), numbers(self.rows["steps"])
+        sizes = np.array([shard.size for shard in self.shards], np.int64)
+        per_step = sizes / np.bincount(shard, steps, len(sizes)).clip(1)
+        # Without a length, the episodes of a missing or short shard are opened, and so reported.
+        damaged = np.array([getattr(origin.place, "size", 0) for origin in origins]) != sizes
+        rows = self.rows if chosen.all() else self.rows.filter(chosen)
+        shard, steps = shard[chosen], steps[chosen]
+        ends = (rows[end].cast(pa.string()) for end in ("start", "end"))
+        columns = {name: rows[name] for name in ("id", "file", "splits")} | {
+            "locator": pc.binary_join_element_wise(*ends, ":"),
+            "bytes": (per_step[shard] * steps).astype(np.int64),
+            "origin": shard,
+            "steps": pa.array(steps, mask=damaged[shard]),
+        }
+        arrays = [columns.get(field.name, pa.nulls(len(rows), field.type)) for field in SCHEMA]
+        return Listing(pa.table(arrays, schema=SCHEMA), origins)
 
-def _version(fingerprint: str, splits: Sequence[str]) -> int:
-    return hash_text("\0".join([fingerprint, *splits]))
+    def noting(self, column: str, values: Mapping[int, Any]) -> "StoreIndex":
+        """Set the `fingerprint`, `hint` or `digest` of some rows."""
+        if not values:
+            return self
+        old, mask = self.rows[column].combine_chunks(), np.zeros(len(self.rows), bool)
+        mask[list(values)] = True
+        new = pa.array([values[row] for row in sorted(values)], old.type)
+        return replace(
+            self, rows=with_column(self.rows, column, pc.replace_with_mask(old, mask, new))
+        )
+
+    def save_cache(self) -> None:
+        about = [
+            [*shard, list(zip(*blocks, strict=True))]
+            for shard, blocks in zip(self.shards, self.blocks, strict=True)
+        ]
+        rows = self.rows.replace_schema_metadata({"shards": json.dumps(about)})
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_file(sink, rows.schema, options=options) as writer:
+            writer.write_table(rows.combine_chunks())
+        content = sink.getvalue()
+        with staged(self.store / CACHE) as draft:
+            draft.write_bytes(_CACHE_MAGIC + xxhash.xxh3_64_digest(content) + content.to_pybytes())
+
+    def _renamed(self, renamed: Mapping[str, Mapping[str, str]]) -> pa.Array | None:
+        """Apply the manifest's new ids, or give None if all are applied."""
+        new = {
+            f"{number}/{old}": id
+            for number, shard in enumerate(self.shards)
+            for old, id in renamed.get(shard.name, {}).items()
+        }
+        if not new:
+            return None
+        keys = pc.binary_join_element_wise(self.rows["shard"].cast("string"), self.rows["id"], "/")
+        ids = text_column(list(new.values())).take(pc.index_in(keys, text_column(list(new))))
+        return None if ids.null_count == len(ids) else pc.coalesce(ids, self.rows["id"])
 
 
-def _rank(row: Row) -> tuple[list[str | int], ...]:
-    part = natural_key(row.part)
-    return part, part if row.id == row.part else natural_key(row.id)
-
-
-def write_index(file: Path, blocks: Blocks, episodes: Sequence[Row]) -> str:
-    """Write a shard's index, and give its checksum."""
+def write_index(file: Path, blocks: Blocks, episodes: Sequence[IndexEntry]) -> str:
+    """Write a shard's index file, and give its checksum."""
     pairs, lines = list(zip(*blocks, strict=True)), [row._asdict() for row in episodes]
     file.write_bytes(content := json.dumps({"blocks": pairs, "episodes": lines}).encode())
     return xxhash.xxh3_128_hexdigest(content)
 
 
-def read_index(store: Path, shard: Shard) -> tuple[Blocks, list[Row]]:
+def read_cache_file(store: Path) -> memoryview | None:
+    """Read the cache, or give None if there is none of this version. Raises if it is damaged."""
+    file = store / CACHE
+    content = memoryview(file.read_bytes() if file.exists() else b"")
+    if not content:
+        return None
+    start = len(_CACHE_MAGIC) + 8
+    if content[start - 8 : start] != xxhash.xxh3_64_digest(content[start:]):
+        raise DataError(f"{file}: this cache is damaged.", fix="Delete it, or convert again.")
+    return content[start:] if content[: start - 8] == _CACHE_MAGIC else None
+
+
+def _read_cache(store: Path, history: bool) -> StoreIndex | None:
+    try:
+        content = read_cache_file(store)
+    except DataError as fault:
+        _log.warning("%s The store opens without it, more slowly.", fault.message)
+        return None
+    if content is None:
+        return None
+    buffer = pa.py_buffer(content)
+    schema = pa.ipc.open_file(buffer).schema
+    wanted = [n for n, name in enumerate(schema.names) if history or name not in _HISTORY]
+    rows = pa.ipc.open_file(buffer, options=pa.ipc.IpcReadOptions(included_fields=wanted))
+    about = json.loads(schema.metadata[b"shards"])
+    shards, blocks = [Shard(*each[:-1]) for each in about], [Blocks.of(each[-1]) for each in about]
+    return StoreIndex(store, shards, blocks, rows.read_all().replace_schema_metadata())
+
+
+def _load(
+    store: Path, had: Mapping[Shard, Blocks], history: bool, shard: Shard, number: int
+) -> tuple[Blocks, pa.Table | None]:
+    """Check a shard's index file, and parse it unless its rows are known."""
     file = store / shard.index_file
     text = file.read_bytes() if file.exists() else b""
     if xxhash.xxh3_128_hexdigest(text) != shard.index_checksum:
         raise DataError(f"{file}: this index of the store is missing or damaged.", fix=RESTORE_FIX)
-    content = json.loads(text)
-    return Blocks.of(content["blocks"]), [Row(**row) for row in content["episodes"]]
+    return (had[shard], None) if shard in had else _parse(text, number, history)
+
+
+def _parse(text: bytes, shard: int, history: bool) -> tuple[Blocks, pa.Table]:
+    if rb"\udc" in text:  # A file's name may not be UTF-8.
+        text = to_arrow(json.dumps(json.loads(text), ensure_ascii=False)).encode()
+    fields = _READ | ({"fingerprint": pa.string()} if history else {})
+    schema = {"blocks": pa.list_(pa.list_(pa.int64())), "episodes": pa.list_(pa.struct(fields))}
+    content = pyarrow.json.read_json(
+        pa.BufferReader(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        pyarrow.json.ParseOptions(pa.schema(schema), unexpected_field_behavior="ignore"),
+    )
+    episodes = content["episodes"].chunk(0).flatten()
+    places, count = numbers(episodes.field("description").flatten()), len(episodes)
+    columns = {
+        "shard": np.full(count, shard, np.int32),
+        "id": episodes.field("id"),
+        "file": episodes.field("part"),
+        "splits": pc.binary_join(episodes.field("splits"), SPLIT_SEPARATOR),
+        "steps": episodes.field("steps"),
+        "start": places[::2],
+        "end": places[1::2],
+    }
+    if history:
+        columns["fingerprint"] = episodes.field("fingerprint")
+        columns |= {"hint": pa.nulls(count, pa.uint64()), "digest": pa.nulls(count, pa.string())}
+    return Blocks.of(content["blocks"][0].as_py()), pa.table(columns)

@@ -46,13 +46,15 @@ class Manifest:
     published: int | None = None
     """How many shards readers see. It moves when a conversion ends, and is None until one has."""
     dropped: dict[str, str] = field(default_factory=dict)
-    """Episodes that a new version of their file no longer has, each with its shard."""
+    """Episodes that were moved, or removed from their file, each with its last shard."""
     excluded: list[str] = field(default_factory=list)
     """Episodes that the last conversion was told to leave out. They are kept, and not shown."""
+    renamed: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By shard, the new id of each episode whose own a later recording has taken."""
 
     @classmethod
     def read(cls, store: Path, *, unpublished: bool = False) -> "Manifest":
-        """Read a manifest. That of an incomplete store, or with `unpublished`, has every shard."""
+        """Read a manifest, with the unpublished shards if asked or if it has never published."""
         file = store / MANIFEST
         content = read_document(file, schema=SCHEMA, version=VERSION, fix=RESTORE_FIX)
         checksum = content.pop("checksum", None)
@@ -74,6 +76,8 @@ class Manifest:
     def write(self, store: Path) -> None:
         shards = [shard._asdict() for shard in self.shards]
         content = {"schema": SCHEMA, "version": VERSION, **asdict(self), "shards": shards}
+        if not self.renamed:  # So that the first release can still read the store.
+            del content["renamed"]
         write_json(store / MANIFEST, {**content, "checksum": digest(content)})
 
     @property
@@ -82,7 +86,7 @@ class Manifest:
 
 
 def write_receipt(store: Path, position: int, shard: Shard) -> None:
-    """Put a shard at the end of the manifest's list, at a cost that does not grow with the list."""
+    """Append a shard to the manifest's list, without rewriting the manifest."""
     write_json(_receipt(store, position), shard._asdict())
 
 

@@ -29,8 +29,8 @@ class ShardReader:
 
     size: int
     blocks: Blocks
-    links: Mapping[str, Link] | None = None
-    """In a `link` store, the source's episodes by their ids."""
+    link: Link | None = None
+    """In a `link` store, the episode's source."""
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return StoredRecording(part, entry, self)
@@ -137,7 +137,7 @@ class StoredRecording(Recording):
 
     @cached_property
     def _linked(self) -> Recording:
-        link = (self._reader.links or {}).get(self.entry.id)
+        link = self._reader.link
         if link is None:
             raise self.fault("the file that holds its frames has changed or gone", LINK_FIX)
         return link.open()

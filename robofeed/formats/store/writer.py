@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robofeed.errors import DataError, UsageError
-from robofeed.formats.base import Part
-from robofeed.formats.parts import Parts
-from robofeed.formats.store import stored_parts
-from robofeed.formats.store.copying import shard_draft
-from robofeed.formats.store.index import Index, Row, Stored, read_index
+from robofeed.formats.store.copying import Copied, shard_draft
+from robofeed.formats.store.index import StoreIndex
 from robofeed.formats.store.manifest import (
     MANIFEST,
     RECEIPTS,
@@ -21,9 +20,9 @@ from robofeed.formats.store.manifest import (
     write_receipt,
 )
 from robofeed.images.recoding import Frames
+from robofeed.support.columns import Mask, from_arrow, numbers
 from robofeed.support.drafts import drafts_in
 from robofeed.support.files import digest, is_draft, locked, sync, user_cache
-from robofeed.support.lookup import Lookup, keys_of
 from robofeed.support.remote.lease import leased
 from robofeed.support.remote.paths import Url, is_url
 
@@ -32,21 +31,8 @@ _PRUNING_ROUNDS = 64
 """Each rewrites the manifest, and needs room for copies of its share of the shards."""
 
 
-def unconverted(store: Path, parts: Sequence[Part]) -> Parts:
-    """Narrow parts down to the episodes that a reader of the store would not see as they are."""
-    if not (store / MANIFEST).exists() or (manifest := Manifest.read(store)).published is None:
-        return Parts.of(parts)
-    return _missing(Index.shown(store, manifest), parts)
-
-
-def _missing(stored: Index, parts: Sequence[Part]) -> Parts:
-    return Parts.of(parts).where(
-        lambda part, entry: not stored.is_current(entry.id, part.fingerprint, entry.splits)
-    )
-
-
-class StoreWriter:
-    """The one process that may name shards and change the manifest."""
+class StoreEditor:
+    """Adds shards and changes the manifest, while it holds the store's lock."""
 
     def __init__(
         self, store: Path, manifest: Manifest, drafts: Path, confirm: Callable[[], None]
@@ -55,8 +41,9 @@ class StoreWriter:
         self.store = store
         self.manifest = manifest
         self.drafts = drafts
-        self.episodes = Index.held(store, manifest)
-        """All that are stored, published or not."""
+        self.index = StoreIndex.read(store, manifest)
+        """As of the last `reindex`."""
+        self._added: dict[Shard, list[tuple[int | None, str | None]]] = {}
 
     @property
     def frames(self) -> Frames:
@@ -66,79 +53,70 @@ class StoreWriter:
     def size(self) -> int:
         return sum(shard.size for shard in self.manifest.shards)
 
-    def missing(self, parts: Sequence[Part]) -> Parts:
-        return _missing(self.episodes, parts)
-
-    def add(self, shard: Shard) -> None:
+    def add(self, shard: Shard, copies: Sequence[Copied]) -> None:
         """Keep a finished shard, which readers do not see until `publish`."""
-        self._name(shard)
+        self._name(shard, copies)
         self._confirm()
         write_receipt(self.store, len(self.manifest.shards) - 1, shard)
-        self.episodes.add(shard)
 
-    def publish(
-        self,
-        source: str,
-        recipe: dict[str, Any],
-        parts: Sequence[Part],
-        excluded: Callable[[Row], bool] | None,
-    ) -> None:
-        """Show readers all that is stored, but for what the source's files no longer hold."""
-        manifest, files = self.manifest, Lookup(keys_of(part.name for part in parts))
-        fingerprints = Lookup(keys_of(part.fingerprint for part in parts))
-        dropped = {
-            row.id: home.shard.name
-            for home, row in self.episodes
-            if row.fingerprint not in fingerprints and row.part in files
-        }
-        self.episodes.hide(dropped)
-        manifest.dropped |= dropped
-        left_out = (row.id for _, row in self.episodes if excluded(row)) if excluded else ()
-        manifest.excluded = sorted(left_out)
-        manifest.source, manifest.recipe = source, recipe
-        manifest.published = len(manifest.shards)
-        self._save()
+    def read_index(self) -> StoreIndex:
+        """Index the manifest as it is now, with the shards that were added."""
+        return StoreIndex.read(self.store, self.manifest, self.index)
+
+    def reindex(self) -> None:
+        """Take the manifest's changes into `index`, whose rows get new numbers."""
+        index = self.read_index()
+        shard, hints, digests = numbers(index.rows["shard"]), {}, {}
+        added = [n for n, each in enumerate(index.shards) if each in self._added]
+        rows = np.flatnonzero(np.isin(shard, added))
+        rows = rows[np.lexsort((numbers(index.rows["start"])[rows], shard[rows]))]
+        notes = (note for number in added for note in self._added.pop(index.shards[number]))
+        for row, note in zip(rows.tolist(), notes, strict=True):
+            hints[row], digests[row] = note
+        self.index = index.noting("hint", hints).noting("digest", digests)
+
+    def publish(self, **changes: Any) -> None:
+        """Show readers all that is stored, with these changes to the manifest."""
+        vars(self.manifest).update(changes, published=len(self.manifest.shards))
+        self.save()
+
+    def save(self) -> None:
+        self._confirm()
+        _commit(self.store, self.manifest)
+        self.reindex()
+        self.index.save_cache()
 
     def prune(self) -> int:
         """Free the space of replaced episodes, a few shards at a time, and give the bytes freed."""
-        before, manifest = self.size, self.manifest
+        before, manifest, index = self.size, self.manifest, self.index
+        live, shard = index.live(manifest), numbers(index.rows["shard"])
         # Oldest first, so that removing an episode never uncovers an earlier version of it.
-        stale = [shard for shard in manifest.shards if not all(self._live(shard))]
+        stale = np.unique(shard[~live]).tolist()
         step = math.ceil(len(stale) / _PRUNING_ROUNDS) or 1
         for start in range(0, len(stale), step):
             chosen = stale[start : start + step]
-            for shard in chosen:
-                if live := list(filter(None, self._live(shard))):
-                    self._name(self._copy(live))
-            gone = {shard.name for shard in chosen}
+            for number in chosen:
+                if (own := live & (shard == number)).any():
+                    self._copy(index, own)
+            gone = {index.shards[number].name for number in chosen}
             manifest.shards = [shard for shard in manifest.shards if shard.name not in gone]
-            manifest.dropped = {id: s for id, s in manifest.dropped.items() if s not in gone}
-            manifest.published = len(manifest.shards)
-            self._save()
-        if stale:
-            self.episodes = Index.held(self.store, manifest)
+            self.publish(
+                dropped={id: name for id, name in manifest.dropped.items() if name not in gone},
+                renamed={name: ids for name, ids in manifest.renamed.items() if name not in gone},
+            )
         return before - self.size
 
-    def _live(self, shard: Shard) -> Iterator[Stored | None]:
-        """Yield each episode of a shard, or None where this is not the copy that counts."""
-        for row in read_index(self.store, shard)[1]:
-            stored = self.episodes.get(row.id)
-            yield stored if stored and stored.home.shard == shard else None
-
-    def _save(self) -> None:
-        self._confirm()
-        _commit(self.store, self.manifest)
-
-    def _copy(self, episodes: list[Stored]) -> Shard:
-        rows, before = [], {row.id: row for _, row in episodes}
+    def _copy(self, index: StoreIndex, chosen: Mask) -> None:
+        history = index.rows.filter(chosen).select(["fingerprint", "hint"]).to_pylist()
+        episodes, copies = index.listing(chosen).episodes(np.arange(len(history))), []
         with shard_draft(self.drafts, Frames("link" if self.manifest.linked else "keep")) as draft:
-            for part in stored_parts(self.store, episodes):
-                for entry in part.entries:
-                    place = draft.add(part.read(entry)).description
-                    rows.append(before[entry.id]._replace(description=place))
-            return draft.seal(rows)
+            for (part, entry), then in zip(episodes, history, strict=True):
+                copy = draft.add(part.read(entry))
+                line = copy.entry._replace(fingerprint=from_arrow(then["fingerprint"]))
+                copies.append(copy._replace(entry=line, hint=then["hint"]))
+            self._name(draft.seal(copies), copies)
 
-    def _name(self, shard: Shard) -> None:
+    def _name(self, shard: Shard, copies: Sequence[Copied]) -> None:
         for name in (shard.data_file, shard.index_file):
             target = self.store / name
             draft = self.drafts / target.name
@@ -150,6 +128,7 @@ class StoreWriter:
                 draft.rename(target)
                 sync(target.parent)
         self.manifest.shards.append(shard)
+        self._added[shard] = [copy[1:] for copy in copies]
 
 
 @contextmanager
@@ -160,7 +139,7 @@ def open_store(
     recipe: dict[str, Any],
     asked: Frames | None,
     scratch: Path | None = None,
-) -> Iterator[StoreWriter]:
+) -> Iterator[StoreEditor]:
     """Create a store or reopen it, keeping every other writer out."""
     if store.exists() and not (store / MANIFEST).exists():
         entries = store.iterdir() if store.is_dir() else [store]
@@ -185,12 +164,12 @@ def open_store(
         _check_shards(store, manifest)
         _commit(store, manifest)
         with drafts_in(local) as drafts:
-            yield StoreWriter(store, manifest, drafts, confirm)
+            yield StoreEditor(store, manifest, drafts, confirm)
 
 
 @contextmanager
 def _alone(store: Path, scratch: Path | None) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """Keep other writers out. Give a folder for drafts, and a check that none has taken over."""
+    """Lock the store. Give a folder for drafts, and a check that the lock is still held."""
     busy = f"{store}: another conversion is writing to this store."
     remote = is_url(store)
     local = (scratch or user_cache("uploads")) / digest(str(store)) if remote else store

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robofeed.data.episode import Episode
+from robofeed.data.reader import EpisodeReader
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
@@ -15,7 +15,7 @@ from robofeed.images.recoding import Frames
 class Feed:
     """One camera over the steps of one episode."""
 
-    episode: Episode
+    episode: EpisodeReader
     camera: Camera
     settings: Frames
     treatment: str
@@ -24,9 +24,9 @@ class Feed:
 
     def pixels(self, step: int) -> Array:
         """Give upright RGB, or depth as [H, W, 1], at the size that is written."""
-        recording, camera = self.episode._recording, self.camera
-        row = self.episode.recorded_steps[step]
-        pixels = self.episode._pixels(camera, row)
+        recording, camera = self.episode.recording, self.camera
+        row = int(self.episode.camera_rows(camera)[step])
+        pixels = self.episode.pixels(camera, row)
         if self.settings.size:
             return frames.resize(pixels, *self.settings.size)
         if pixels.shape[:2] != (camera.height, camera.width):
@@ -43,7 +43,7 @@ class Feed:
 
     def encode(self, step: int) -> bytes:
         if self.treatment == "copy":
-            frame = self.episode._encoded(self.camera, step)
+            frame = self.episode.encoded(self.camera, step)
             if isinstance(frame, bytes) and frames.sniff_codec(frame) in ("jpeg", "png"):
                 return frame
         pixels = self.pixels(step)

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from robofeed.data.timeline import Timeline
 from robofeed.errors import UsageError, marked
 from robofeed.formats.base import Recording
 from robofeed.images.frames import Array
@@ -18,16 +19,14 @@ FIELDS: tuple[Field, ...] = ("state", "action")
 
 
 class Vectors(NamedTuple):
-    """The real values of a field, as [T, D], and where they lie in a vector of `width`."""
+    """A state or an action as [T, D], and the positions of its columns in a vector of `width`."""
 
     values: Array
     dimensions: tuple[int, ...]
     width: int
 
     def placed(self) -> Array:
-        """Spread the values over the whole vector, with zeros between."""
-        if self.dimensions == tuple(range(self.width)):
-            return self.values
+        """Copy the values into vectors of the full width, with zeros between."""
         spread = np.zeros((len(self.values), self.width), self.values.dtype)
         spread[:, self.dimensions] = self.values
         return spread
@@ -39,15 +38,15 @@ class Vectors(NamedTuple):
 
 
 def build_vectors(
-    recording: Recording, recipe: Recipe, space: Space | None, field: Field, steps: range
+    recording: Recording, recipe: Recipe, space: Space | None, field: Field, timeline: Timeline
 ) -> Vectors:
     """Read a field. A single piece that is only picked, sliced or shifted keeps its own type."""
     pieces: tuple[Piece, ...] | None = getattr(recipe, field)
     if pieces is None:
-        values = _conventional(recording, space, field, steps)
+        values = _conventional(recording, space, field, timeline)
         return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
     arrays = {key: _read(recording, recipe, key) for key in dict.fromkeys(p.key for p in pieces)}
-    blocks = [_rows(_transform(recording, p, arrays[p.key]), p, steps) for p in pieces]
+    blocks = [_rows(_transform(recording, p, arrays[p.key]), p, timeline) for p in pieces]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
     if space is None:
         return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
@@ -55,7 +54,9 @@ def build_vectors(
     return Vectors(values, tuple(space.locate(placed)), space.width)
 
 
-def _conventional(recording: Recording, space: Space | None, field: Field, steps: range) -> Array:
+def _conventional(
+    recording: Recording, space: Space | None, field: Field, timeline: Timeline
+) -> Array:
     conventions = recording.conventions
     key = getattr(conventions, field)
     if key is None or not recording.has_array(key):
@@ -72,11 +73,12 @@ def _conventional(recording: Recording, space: Space | None, field: Field, steps
             fix=f"{catalogue.advice(recording)}In a recipe of your own, give each piece a "
             "`place`. Or use `space: pad`.",
         )
-    first = conventions.action_shift if field == "action" else 0
-    values = read_columns(recording, key)[steps.start + first : steps.stop + first]
-    if len(values) < len(steps):
+    values = read_columns(recording, key)
+    shift = conventions.action_shift if field == "action" else 0
+    rows, exist = timeline.rows(key, len(values), shift)
+    if not exist.all():
         raise recording.fault(f"'{key}' ends before the {field} of the last step")
-    return values
+    return values.take(rows, axis=0)
 
 
 def _read(recording: Recording, recipe: Recipe, key: str) -> Array:
@@ -125,14 +127,10 @@ def _rotate(recording: Recording, key: str, rotation: Rotation, values: Array) -
         raise recording.fault(f"in '{key}', read as '{form}', {error}", RECIPE_FIX) from None
 
 
-def _rows(values: Array, piece: Piece, steps: range) -> Array:
+def _rows(values: Array, piece: Piece, timeline: Timeline) -> Array:
     """Take each step's row. Where there is no `pad`, the timeline has kept only steps with one."""
-    start, stop = steps.start + piece.shift, steps.stop + piece.shift
-    if not piece.pad:
-        return values[start:stop]
-    wanted = np.arange(start, stop)
-    nearest = wanted.clip(0, len(values) - 1)
-    rows: Array = values[nearest]
+    rows, exist = timeline.rows(piece.key, len(values), piece.shift)
+    taken = values.take(rows, axis=0)
     if piece.pad == "zero":
-        rows[nearest != wanted] = 0
-    return rows
+        taken[~exist] = 0
+    return taken

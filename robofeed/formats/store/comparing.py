@@ -12,20 +12,31 @@ from robofeed.images.frames import Camera, Frame
 from robofeed.images.recoding import Frames
 
 
-def find_difference(source: Recording, stored: Recording, settings: Frames | None) -> str | None:
-    """Name the first thing that differs. Without `settings`, only the arrays are compared."""
+def find_difference(source: Recording, stored: Recording, settings: Frames) -> str | None:
+    """Name the first value that differs. `settings` are those that the store was made with."""
+    return (
+        compare_arrays(source, stored)
+        or compare_metadata(source, stored)
+        or compare_frames(source, stored, settings)
+    )
+
+
+def compare_arrays(source: Recording, stored: Recording) -> str | None:
     if source.steps != stored.steps or set(source.arrays) != set(stored.arrays):
         return "its length or list of arrays"
-    for key in source.arrays:
-        if not same(source.array(key), stored.array(key)):
-            return f"'{key}'"
-    if settings is None:
-        return None
+    unlike = (key for key in source.arrays if not same(source.array(key), stored.array(key)))
+    return next((f"'{key}'" for key in unlike), None)
+
+
+def compare_metadata(source: Recording, stored: Recording) -> str | None:
     for name in ("instruction", "control_hz", "conventions"):
         if getattr(source, name) != getattr(stored, name):
             return f"its {name}"
-    if (unlike := _first_unlike(source.attributes, stored.attributes)) is not None:
-        return f"the attribute '{unlike}'"
+    unlike = _first_unlike(source.attributes, stored.attributes)
+    return None if unlike is None else f"the attribute '{unlike}'"
+
+
+def compare_frames(source: Recording, stored: Recording, settings: Frames) -> str | None:
     if list(source.cameras) != list(stored.cameras):
         return "its list of cameras"
     for camera, copy in zip(source.cameras.values(), stored.cameras.values(), strict=True):

@@ -1,0 +1,58 @@
+"""`robofeed episodes`."""
+
+import argparse
+import json
+from typing import Any
+
+from robofeed.cli import flags, running
+from robofeed.support import console
+from robofeed.support.text import Table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", metavar="PATH", help="recordings, in place of a profile")
+    flags.add_profile(parser)
+    flags.add_workers(parser)
+    flags.add_reading(parser)
+    flags.add_exclude(parser)
+    parser.add_argument("--split", help="the split of PATH to keep (default: all)")
+    flags.add_json(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from robofeed.data.discovery import profile_for_path
+    from robofeed.data.report import explain_episodes
+    from robofeed.data.runner import Runner
+
+    options.flow, runner = False, Runner(show_progress=True)
+    if running.wants_flow(options, options.path):
+        running.only_with_path(options, "recipe", "format", "split", "exclude")
+        profile = runner.open_profile(running.announce_profile(options))
+    else:
+        reading = options.recipe, None, options.split, options.format, options.exclude
+        profile = profile_for_path(options.path, *reading)
+    outcomes = explain_episodes(profile, runner, options.n_workers)
+    if options.json:
+        episodes = [row for rows in outcomes.done.values() for row in rows]
+        print(json.dumps({"schema": "robofeed-episodes", "version": 1, "episodes": episodes}))
+    else:
+        for name, rows in outcomes.done.items():
+            console.print_table(_table(name, rows))
+    outcomes.raise_if_failed()
+    return 0
+
+
+def _table(name: str, rows: list[dict[str, Any]]) -> Table:
+    kept = sum(row["kept"] for row in rows)
+    cells = [
+        (
+            row["id"],
+            "" if row["steps"] is None else f"{row['steps']:,}",
+            "yes" if row["kept"] else "no",
+            row["reason"] or "",
+        )
+        for row in rows
+    ]
+    return Table(
+        f"{name}: {kept:,} of {len(rows):,} kept", ("id", ">steps", "kept", "reason"), cells
+    )

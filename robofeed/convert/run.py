@@ -1,0 +1,236 @@
+"""The conversion stage, which `robofeed convert`, its flow and `convert_dataset` all run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from robofeed.convert.export import export
+from robofeed.convert.pipeline import Conversion, check_outside, conversion_table
+from robofeed.convert.store import check_frames, update_store
+from robofeed.data.dataset import Dataset, Patterns, as_patterns, table_of
+from robofeed.data.discovery import find_recordings, match_settings, profile_for_path
+from robofeed.data.mixture import Mixture
+from robofeed.data.runner import Runner
+from robofeed.data.spec import DatasetSpec, named, warn_of_typos
+from robofeed.data.stores import Stores
+from robofeed.errors import NoRecordings, RunFailed, UsageError, combine_faults
+from robofeed.formats.store.manifest import MANIFEST, Manifest
+from robofeed.formats.writing import STORE, find_target
+from robofeed.images.recoding import Frames
+from robofeed.profile import Profile, ProfileSource
+from robofeed.recipes.model import RecipeSource
+from robofeed.support.remote.paths import as_path, is_inside, is_url
+from robofeed.support.text import Table, counted
+from robofeed.support.workers import Progress
+
+_NOT_HELD_OUT = (
+    "`val_fraction` is not applied: the episodes that it holds out are written with the rest, and "
+    "count in any statistics that the format carries. To keep episodes out, `exclude` them."
+)
+
+
+@dataclass(frozen=True)
+class ConvertRequest:
+    """The parameters of the `convert-dataset` flow, which describes each. Checked when made."""
+
+    profile: ProfileSource = "pretrain"
+    root: str | None = None
+    n_workers: int | None = None
+    only: Sequence[str] | None = None
+    source: str | Path | Dataset | None = None
+    destination: str | Path | None = None
+    recipe: RecipeSource | None = None
+    format: str | None = None
+    merge: Sequence[str | Path | Dataset] = ()
+    to: str = STORE
+    frames: str | None = None
+    quality: int | None = None
+    resize: str | None = None
+    verify: bool = False
+    prune: bool = False
+    replace: bool = False
+    exclude: Sequence[str] = ()
+    cluster: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.to == STORE:
+            return check_frames(self.recoding)
+        find_target(self.to).check_frames(self.recoding or Frames())
+        if flag := "prune" if self.prune else "replace" if self.replace else None:
+            raise UsageError(
+                f"`--to {self.to}` has nothing to {flag}.", fix=f"Leave `--{flag}` out."
+            )
+        return None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "ConvertRequest":
+        return cls(**{f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None})
+
+    @property
+    def recoding(self) -> Frames | None:
+        return Frames.asked(self.frames, self.quality, self.resize)
+
+
+def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
+    """Convert each dataset of a profile or of some paths. One that fails does not stop the rest."""
+    if request.source is None:
+        profile = runner.open_profile(request.profile, request.root)
+        stores = runner.step("find datasets", partial(_profile_stores, profile, request))
+    else:
+        profile, stores = runner.step("find datasets", partial(_path_stores, request))
+    specs = named(stores.specs, request.only)
+    merged = specs if request.merge and request.to != STORE else None
+
+    def convert(spec: DatasetSpec, progress: Progress | None) -> Conversion:
+        how: dict[str, Any] = {
+            "frames": request.recoding,
+            "verify": request.verify,
+            "n_workers": request.n_workers,
+        }
+        if request.to == STORE:
+            how |= {"prune": request.prune, "replace": request.replace}
+            scratch = Path(profile.output, "uploads") if profile.output else None
+            done = update_store(stores, spec.name, **how, scratch=scratch, progress=progress)
+        else:
+            tables = [each.everything() for each in merged or [spec]]
+            how["notes"] = [_NOT_HELD_OUT] if spec.val_fraction else []
+            folder = stores.folders[spec.name]
+            done = export(tables, folder, request.to, **how, progress=progress)
+        converted = counted(done.converted, "episode")
+        runner.note(f"{spec.name}: converted {converted}, and kept {done.reused} already there.")
+        return done
+
+    with runner.cluster(profile, request.cluster):
+        if merged:  # One job, which a retry lists anew as a whole.
+            specs = [replace(specs[0], on_forget=partial(_forget, merged))]
+        outcomes = runner.for_each_dataset("convert", specs, convert)
+    if conversions := list(outcomes.done.values()):
+        notes = [(done.dataset, note) for done in conversions for note in done.notes]
+        said = [Table("What to know", ("dataset", "note"), notes)] if notes else []
+        runner.publish("stores", profile.name, [conversion_table(conversions), *said])
+    outcomes.raise_if_failed(conversions)
+    return conversions
+
+
+def convert_dataset(
+    source: str | Path | Dataset | Sequence[str | Path | Dataset],
+    destination: str | Path,
+    to: str = STORE,
+    *,
+    recipe: RecipeSource | None = None,
+    format: str | None = None,
+    exclude: Patterns = (),
+    frames: str | None = None,
+    quality: int | None = None,
+    resize: str | None = None,
+    verify: bool = False,
+    prune: bool = False,
+    replace: bool = False,
+    n_workers: int | None = None,
+) -> dict[str, Any]:
+    """Convert recordings as `robofeed convert SRC DST` does, whose flags the keywords are.
+
+    `source` is a path, a `Dataset`, or a list of either. Gives `{"datasets": [...]}`, with the
+    `name`, `path`, `converted`, `reused`, `bytes` and `notes` of each destination.
+    """
+    given = {**locals(), "exclude": as_patterns(exclude)}
+    sources = [source] if isinstance(source, str | os.PathLike | Dataset) else list(source)
+    if not sources:
+        raise UsageError("There is nothing to convert.", fix="Give one source or more.")
+    request = ConvertRequest.of({**given, "source": sources[0], "merge": sources[1:]})
+    try:
+        conversions = run_conversion(request, Runner())
+    except RunFailed as failure:
+        raise combine_faults(failure.causes) from None
+    keys = ("name", "path", "converted", "reused", "bytes", "notes")
+    rows = (
+        (c.dataset, str(c.store), c.converted, c.reused, c.size, [*c.notes]) for c in conversions
+    )
+    return {"datasets": [dict(zip(keys, row, strict=True)) for row in rows]}
+
+
+def _forget(specs: Sequence[DatasetSpec]) -> None:
+    for spec in specs:
+        spec.forget()
+
+
+def _profile_stores(profile: Profile, request: ConvertRequest) -> Stores:
+    if request.to == STORE:
+        stores = Mixture(profile, request.n_workers).stores
+        warn_of_typos([*stores.specs, *stores.stored(partly=True)])
+        return stores
+    warn_of_typos(specs := find_recordings(profile))
+    return Stores(specs, {spec.name: Path(profile.output, request.to, spec.name) for spec in specs})
+
+
+def _path_stores(request: ConvertRequest) -> tuple[Profile, Stores]:
+    """Give each dataset's folder: the destination itself for one, and one in it for several."""
+    sources = [request.source, *request.merge]
+    if request.destination is None:
+        raise UsageError(f"{sources[0]} has no destination.", fix="Run `robofeed convert SRC DST`.")
+    folder = as_path(request.destination).expanduser().absolute()
+    if is_url(folder) and request.to != STORE:
+        raise UsageError(
+            f"{folder}: only a store is written to a bucket.",
+            fix=f"Convert `--to {request.to}` into a local folder, and upload that.",
+        )
+    found = [_find(source, request, folder) for source in sources if source is not None]
+    profile, specs = found[0][0], [spec for _, own in found for spec in own]
+    merging = bool(request.merge) and request.to != STORE
+    _check_distinct(specs, merging)
+    inner = [] if request.to != STORE else folder.glob(f"*/{MANIFEST}")
+    root = as_path(str(profile.root))
+    ours = any(is_inside(as_path(Manifest.read(m.parent).source), root) for m in inner)
+    alone = len(specs) == 1 and not (ours or (folder / specs[0].name / MANIFEST).exists())
+    if not (alone or merging) and (folder / MANIFEST).exists():
+        raise UsageError(
+            f"{folder}: this is one dataset's store, and {root} holds {len(specs)} datasets.",
+            fix="Give the path of one of them, or a new folder.",
+        )
+    if ours and not request.merge and not isinstance(request.source, Dataset):
+        stores = Stores.of(profile, folder, request.n_workers)
+    else:
+        folders = {spec.name: folder if alone or merging else folder / spec.name for spec in specs}
+        stores = Stores(specs, folders, n_workers=request.n_workers)
+    warn_of_typos([*stores.specs, *stores.stored(partly=True)])
+    return profile, stores
+
+
+def _find(
+    source: str | Path | Dataset, request: ConvertRequest, folder: Path
+) -> tuple[Profile, list[DatasetSpec]]:
+    if isinstance(source, Dataset):
+        if request.recipe or request.format or request.exclude:
+            raise UsageError(
+                "`recipe`, `format` and `exclude` go with a path, not with a `Dataset`.",
+                fix="Give them to `open_dataset`.",
+            )
+        spec = DatasetSpec.of(table_of(source))
+        return profile_for_path(spec.path), [spec]
+    profile = profile_for_path(source, request.recipe, None, None, request.format, request.exclude)
+    check_outside(folder, root := as_path(str(profile.root)))
+    try:
+        return profile, find_recordings(profile)
+    except NoRecordings:  # A store of them can still be brought up to date with `exclude`.
+        for manifest in [folder / MANIFEST, *folder.glob(f"*/{MANIFEST}")]:
+            if manifest.exists() and is_inside(
+                as_path(Manifest.read(manifest.parent).source), root
+            ):
+                return profile, match_settings(profile, [], {root.stem: root})
+        raise
+
+
+def _check_distinct(specs: Sequence[DatasetSpec], merging: bool) -> None:
+    by_name: dict[str, DatasetSpec] = {}
+    by_path: dict[Path, DatasetSpec] = {}
+    for spec in specs:
+        if by_path.setdefault(spec.path.resolve(), spec) is not spec:
+            raise UsageError(f"{spec.path} is given twice.", fix="Give it once.")
+        if (other := by_name.setdefault(spec.name, spec)) is not spec and not merging:
+            raise UsageError(
+                f"{other.path} and {spec.path} are both named '{spec.name}'.",
+                fix="Convert each into a folder of its own.",
+            )

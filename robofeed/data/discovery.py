@@ -1,0 +1,191 @@
+"""Find the datasets that a profile or a command's PATH stands for."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from robofeed.data.selection import EVERY_SPLIT, is_arriving
+from robofeed.data.spec import DatasetSpec
+from robofeed.errors import DataError, NoRecordings, RobofeedError, UsageError, suggest
+from robofeed.formats.detect import DetectedDataset, find_datasets
+from robofeed.formats.store.index import StoreIndex
+from robofeed.formats.store.manifest import Manifest
+from robofeed.profile import DatasetSettings, Profile, expand_exclude
+from robofeed.recipes.model import RecipeSource, load_recipe
+from robofeed.recipes.spaces import load_space
+from robofeed.support.remote.paths import as_path, is_inside, is_url
+from robofeed.support.sources import Folder
+
+_log = logging.getLogger(__name__)
+
+
+def find_recordings(profile: Profile) -> list[DatasetSpec]:
+    """Give every dataset below the profile's root, and every one that it names."""
+    specs = without_links(match_settings(profile, search_root(profile)))
+    return [spec for spec in specs if not still_arriving(spec)] or specs
+
+
+def profile_for_path(
+    path: str | Path,
+    recipe: RecipeSource | None = None,
+    space: str | None = None,
+    split: str | None = None,
+    format: str | None = None,
+    exclude: Sequence[str] | None = None,
+) -> Profile:
+    """Make the profile that stands for a command's PATH. It takes every split by default."""
+    load_space(space)
+    chosen = None if recipe is None else load_recipe(recipe)
+    root = str(as_path(path)) if is_url(path) else os.path.abspath(os.path.expanduser(path))
+    settings = DatasetSettings(path=root, split=split or EVERY_SPLIT, format=format)
+    patterns = expand_exclude(exclude or (), as_path)
+    return Profile.for_path(settings, space=space, recipe=chosen, exclude=patterns)
+
+
+def search_root(profile: Profile) -> list[DetectedDataset]:
+    """Detect the datasets below the root, but for copies that would count an episode twice."""
+    if not profile.root or (profile.only_named and all(d.path for d in profile.datasets)):
+        return []
+    root = as_path(profile.root)
+    found = find_datasets(root, profile.default_settings.format)
+    if profile.stands_for_path:
+        return [d for d in found if d.path == root or not _is_emptied(d)]
+    own = [f for f in (Path(profile.output), profile.results_folder) if not is_inside(root, f)]
+    found = [d for d in found if not any(is_inside(d.path, folder) for folder in own)]
+    paths = {dataset.path for dataset in found}
+    for copy in [d for d in found if _source_of(d) in paths - {d.path}]:
+        _log.warning("Passed over %s, a store of recordings that are in the mixture.", copy.path)
+        found.remove(copy)
+    return [dataset for dataset in found if not _is_emptied(dataset)]
+
+
+def match_settings(
+    profile: Profile, found: Sequence[DetectedDataset], gone: Mapping[str, Path] | None = None
+) -> list[DatasetSpec]:
+    """Pair datasets with their entries in the profile. `gone` are those that only a store has."""
+    below = {dataset.name: dataset.path for dataset in found} | dict(gone or {})
+    detected = {dataset.path: dataset for dataset in found}
+    others = [(dataset.name, dataset.path) for dataset in found] + list((gone or {}).items())
+    chosen: list[tuple[DatasetSettings, str, Path]] = []
+    for settings in profile.datasets:
+        if settings.path is not None:
+            path = as_path(settings.path)
+            chosen.append((settings, settings.name or name_of(path), path))
+            others = [other for other in others if not is_claimed(other[1], path)]
+        elif settings.name in below:
+            chosen.append((settings, settings.name, below[settings.name]))
+            others = [other for other in others if other != chosen[-1][1:]]
+        else:
+            raise UsageError(
+                f"The profile adjusts '{settings.name}', but no dataset below {profile.root} "
+                "has that name.",
+                fix=suggest(str(settings.name), below),
+            )
+    specs = [_spec(profile, *each) for each in chosen]
+    searched = [not settings.path for settings, _, _ in chosen]
+    for name, path in () if profile.only_named else others:
+        specs.append(_spec(profile, profile.default_settings, name, path))
+        searched.append(True)
+    if not specs:
+        raise NoRecordings(f"{profile.root}: no recordings were found here.", fix="Correct `root`.")
+    links = _links_within(found[0].links if found else {}, specs, searched)
+    for at, spec in enumerate(specs):
+        if searched[at] and spec.name not in (gone or ()):
+            specs[at] = replace(spec, nested=False, links=links, detected=[detected[spec.path]])
+    for name, count in Counter(spec.name for spec in specs).items():
+        if count > 1:
+            paths = " and ".join(str(spec.path) for spec in specs if spec.name == name)
+            raise UsageError(
+                f"{paths} are both named '{name}'.", fix="Give one a `name` under `datasets`."
+            )
+    return sorted(specs, key=lambda spec: spec.name)
+
+
+def without_links(specs: Iterable[DatasetSpec]) -> list[DatasetSpec]:
+    """Leave out the datasets that are nothing but links to the recordings of others."""
+    kept = []
+    for spec in specs:
+        if only_links(spec):
+            _log.info("Passed over %s, which only links to other datasets.", spec.path)
+        else:
+            kept.append(spec)
+    return kept
+
+
+def only_links(spec: DatasetSpec) -> bool:
+    if not (spec.links and spec.detected):
+        return False
+    found, links = spec.detected[0], spec.links
+    if not found.format.loose_files:
+        return str(spec.path) in links
+    own = (file for file in found.folder.files.values() if file.path not in links)
+    return not any(found.format.recognises(Folder(spec.path, only=file)) for file in own)
+
+
+def still_arriving(spec: DatasetSpec) -> bool:
+    """Tell whether, under `ingest`, all of a dataset's files are still being written."""
+    try:
+        return spec.settle is not None and is_arriving(spec.table)
+    except RobofeedError:  # The stage meets it again, and reports it.
+        return False
+
+
+def is_claimed(path: Path, entry: Path) -> bool:
+    """Tell whether a path lies in a profile's entry, or is another TFDS version of it."""
+    scope = entry.parent if name_of(entry) != entry.name and not entry.is_file() else entry
+    return is_inside(path, scope) or is_inside(path.resolve(), scope.resolve())
+
+
+def name_of(path: Path) -> str:
+    if path.name.replace(".", "").isdigit() and path.name.count(".") == 2:
+        return path.parent.name
+    return path.stem if path.is_file() else path.name
+
+
+def _spec(profile: Profile, settings: DatasetSettings, name: str, path: Path) -> DatasetSpec:
+    recipe = profile.recipe if settings.recipe is None else settings.recipe
+    shared = {"recipe": recipe, "exclude": (*profile.exclude, *settings.exclude)}
+    settle = profile.ingest.settle if profile.ingest else None
+    settings = settings.model_copy(update=shared)
+    return DatasetSpec(name, path, settings, profile.space, profile.val_fraction, settle)
+
+
+def _links_within(
+    links: Mapping[str, str], specs: Sequence[DatasetSpec], searched: Sequence[bool]
+) -> dict[str, str]:
+    """Keep the links whose original is in the mixture. Of the others, the first stands for it."""
+    folders = {spec.path for spec, was in zip(specs, searched, strict=True) if was}
+    trees = [spec.path for spec, was in zip(specs, searched, strict=True) if not was]
+
+    def counts(path: Path) -> bool:
+        return bool(folders & {path, path.parent}) or any(is_inside(path, tree) for tree in trees)
+
+    originals: dict[str, str] = {}
+    for link, original in links.items():
+        if original not in originals and counts(Path(original)):
+            originals[original] = original
+        elif counts(Path(link)):
+            originals.setdefault(original, link)
+    return {link: to for link, old in links.items() if (to := originals.get(old, link)) != link}
+
+
+def _manifest_of(dataset: DetectedDataset) -> Manifest | None:
+    with suppress(DataError):  # A damaged manifest is reported when the store is listed.
+        return Manifest.read(dataset.path) if dataset.format.name == "store" else None
+    return None
+
+
+def _source_of(dataset: DetectedDataset) -> Path | None:
+    return as_path(manifest.source) if (manifest := _manifest_of(dataset)) else None
+
+
+def _is_emptied(dataset: DetectedDataset) -> bool:
+    """Tell whether a dataset is a store whose episodes have all moved to other stores."""
+    manifest = _manifest_of(dataset)
+    if manifest is None or manifest.published is None or (manifest.shards and not manifest.dropped):
+        return False
+    return not StoreIndex.read(dataset.path, manifest, history=False).live(manifest).any()

@@ -1,0 +1,168 @@
+"""Read a recording through a recipe and a timeline. Every stage reads episodes this way."""
+
+import operator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from robofeed.data.timeline import Timeline, build_timeline, has_rows
+from robofeed.data.vectors import Field, Vectors, build_vectors
+from robofeed.errors import suggest
+from robofeed.formats.base import Recording
+from robofeed.images import frames
+from robofeed.images.frames import Array, Camera, Frame
+from robofeed.recipes.columns import check_rows
+from robofeed.recipes.instructions import find_instruction
+from robofeed.recipes.model import CameraChoice, Recipe
+from robofeed.recipes.spaces import Space
+
+
+class EpisodeReader:
+    """One open episode. `Episode` is its public face, and documents the members that they share."""
+
+    def __init__(self, recording: Recording, recipe: Recipe, space: Space | None) -> None:
+        self.id = recording.entry.id
+        self.recording = recording
+        self.recipe = recipe
+        self.space = space
+        self.fault = recording.fault
+        self.cached: dict[Field, Vectors] = {}
+        """The state and the action, once read. Callers must not write into them."""
+        self._camera_rows: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return len(self.timeline)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return build_timeline(self.recording, self.recipe)
+
+    @property
+    def recorded_steps(self) -> range | Array:
+        return self.timeline.recorded_steps
+
+    @property
+    def instruction(self) -> str:
+        return find_instruction(self.recording, self.recipe.instruction)
+
+    @property
+    def control_hz(self) -> float | None:
+        return self.recipe.control_hz or self.recording.control_hz
+
+    @cached_property
+    def real_actions(self) -> int:
+        """The number of steps before the first whose action is padding for a row past the end.
+
+        Padding before the first row counts as real: the recipe defines how an episode starts.
+        """
+        ahead = (piece for piece in self.recipe.action or () if piece.shift > 0)
+        counts = (int(has_rows(self.recording, self.timeline, piece).sum()) for piece in ahead)
+        return min(counts, default=len(self))
+
+    def array(self, key: str) -> Array:
+        recording = self.recording
+        if key not in recording.arrays and any(c.key == key for c in recording.cameras.values()):
+            camera = self.camera(key)
+            return self._stacked(camera, range(recording.frame_count(camera)))
+        return recording.array(key)
+
+    def at_steps(self, key: str) -> Array:
+        """Read a recorded array's row for each step."""
+        values = self.recording.array(key)
+        rows = self.timeline.rows(key, len(values))[0]
+        whole = np.array_equal(rows, np.arange(len(rows)))  # A large array is then not copied.
+        return values[: len(rows)] if whole else values.take(rows, axis=0)
+
+    def frame(self, camera: str, step: int) -> Array:
+        chosen, steps, step = self.camera(camera), len(self), operator.index(step)
+        if not -steps <= step < steps:
+            raise IndexError(f"{self.recording.origin} has {steps} steps, and so no step {step}")
+        return self.pixels(chosen, int(self.camera_rows(chosen)[step]))
+
+    def vectors(self, field: Field) -> Vectors:
+        if field not in self.cached:
+            read = self.recording, self.recipe, self.space
+            self.cached[field] = build_vectors(*read, field, self.timeline)
+        return self.cached[field]
+
+    def finite_vectors(self, field: Field) -> Vectors:
+        """Read the state or the action, and refuse NaN and infinity."""
+        vectors = self.vectors(field)
+        if not np.isfinite(vectors.values).all():
+            step, column = np.argwhere(~np.isfinite(vectors.values))[0]
+            pieces = getattr(self.recipe, field)
+            keys = (
+                [p.key for p in pieces] if pieces else [getattr(self.recording.conventions, field)]
+            )
+            named = "" if keys == [field] else f" ({', '.join(dict.fromkeys(keys))})"
+            raise self.fault(
+                f"the {field}{named} is {vectors.values[step, column]} "
+                f"at step {self.recorded_steps[step]}, column {column}"
+            )
+        return vectors
+
+    def encoded(self, camera: Camera, step: int) -> Frame:
+        """Read a step's frame as it is stored."""
+        return self.recording.frame(camera, int(self.camera_rows(camera)[step]))
+
+    def camera_rows(self, camera: Camera) -> Array:
+        """Give the number of the camera's frame at each step."""
+        if camera.key not in self._camera_rows:
+            check_rows(self.recording, camera.key, count := self.recording.frame_count(camera))
+            self._camera_rows[camera.key] = self.timeline.rows(camera.key, count)[0]
+        return self._camera_rows[camera.key]
+
+    def _stacked(self, camera: Camera, rows: range) -> Array:
+        """Decode frames straight into one array."""
+        if not rows:
+            raise self.fault(f"'{camera.key}' has no frames")
+        first = self.pixels(camera, rows[0])
+        stack = np.empty((len(rows), *first.shape), first.dtype)
+        stack[0] = first
+        for row, room in zip(rows[1:], stack[1:], strict=True):
+            if (pixels := self.pixels(camera, row, room)).shape != room.shape:
+                raise self.fault(f"frame {row} of '{camera.key}' has another size")
+            if pixels is not room:
+                room[:] = pixels
+        return stack
+
+    def pixels(self, camera: Camera, row: int, out: Array | None = None) -> Array:
+        try:
+            return frames.decode(self.recording.frame(camera, row), camera, out=out)
+        except ValueError as error:
+            cause = f"frame {row} of '{camera.key}' does not decode: {error}"
+            raise self.fault(cause) from None
+
+    @cached_property
+    def roles(self) -> dict[str, Camera]:
+        """The cameras by role, or by name where the recipe gives no roles."""
+        choices = self.recipe.cameras
+        if choices is None:
+            return {name: self._arranged(camera) for name, camera in self.recording.cameras.items()}
+        return {
+            role: self._arranged(self.recorded_camera(c.name), c) for role, c in choices.items()
+        }
+
+    def camera(self, name: str) -> Camera:
+        """Find a camera by its role, name or key."""
+        if name in self.roles:
+            return self.roles[name]
+        recorded = self.recorded_camera(name)
+        in_a_role = (camera for camera in self.roles.values() if camera.key == recorded.key)
+        return next(in_a_role, None) or self._arranged(recorded)
+
+    def recorded_camera(self, name: str) -> Camera:
+        cameras = self.recording.cameras
+        for camera in cameras.values():
+            if name in (camera.name, camera.key):
+                return camera
+        raise self.fault(f"there is no camera '{name}'", suggest(name, cameras))
+
+    def _arranged(self, camera: Camera, choice: CameraChoice | None = None) -> Camera:
+        """Override the layout's channel order and orientation with the recipe's."""
+        order = (choice and choice.channel_order) or self.recipe.channel_order
+        flip = (choice and choice.flip) or self.recipe.flip
+        return replace(
+            camera, channel_order=order or camera.channel_order, flip=flip or camera.flip
+        )

@@ -1,0 +1,121 @@
+"""One dataset of a profile or a command: where it is, and which of its episodes to take."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from robofeed.data.selection import (
+    EVERY_SPLIT,
+    Selection,
+    require_episodes,
+    select,
+    unmatched,
+    warn_of_recipe_typos,
+    warn_of_unmatched,
+)
+from robofeed.data.table import EpisodeTable, list_episodes
+from robofeed.errors import RobofeedError, UsageError, suggest
+from robofeed.formats.detect import DetectedDataset, find_dataset
+from robofeed.profile import DatasetSettings
+from robofeed.recipes.model import Recipe, load_recipe
+from robofeed.recipes.spaces import load_space
+from robofeed.support.columns import texts
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    """A dataset's settings. Its files are listed on first use, and again after `forget`."""
+
+    name: str
+    path: Path
+    settings: DatasetSettings
+    space: str | None = None
+    val_fraction: float = 0
+    settle: float | None = None
+    nested: bool = True
+    """Whether the files in the folders below `path` belong to it."""
+    links: Mapping[str, str] | None = field(default=None, repr=False)
+    """The links that the search of the whole root found."""
+    detected: list[DetectedDataset] = field(default_factory=list, compare=False, repr=False)
+    """What that search saw, which saves the first listing a second search."""
+    lister: Callable[[], EpisodeTable] | None = field(default=None, compare=False, repr=False)
+    """Lists the episodes in place of a scan of `path`, as for a profile's store."""
+    on_forget: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, table: EpisodeTable) -> "DatasetSpec":
+        """Stand for episodes that are already selected. Those that were dropped are excluded."""
+        dropped = tuple(texts(table["id"].filter(~table.kept)))
+        settings = DatasetSettings(
+            path=str(table.path), recipe=table.options.recipe, split=EVERY_SPLIT
+        )
+        settings = settings.model_copy(update={"exclude": dropped, "include": ("*",)})
+        return cls(table.name, table.path, settings, lister=lambda: table)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return None if self.settings.recipe is None else load_recipe(self.settings.recipe)
+
+    @property
+    def selection(self) -> Selection:
+        """The filters that hold for every split."""
+        settings = self.settings
+        length = settings.length.min, settings.length.max
+        return Selection(settings.include, settings.exclude, self.settle, length=length)
+
+    @cached_property
+    def table(self) -> EpisodeTable:
+        """Every episode, after `selection`. Perhaps none is kept."""
+        return select(self.lister() if self.lister else self.scan(), self.selection)
+
+    def scan(self) -> EpisodeTable:
+        recipe, space = self.recipe, load_space(self.space)
+        if self.detected:
+            found = self.detected.pop()
+        else:
+            found = find_dataset(self.path, self.settings.format, nested=self.nested)
+        links = found.links if self.links is None else self.links
+        table = list_episodes(replace(found, name=self.name, links=links), recipe, space)
+        if recipe:
+            warn_of_recipe_typos(table)
+        return table
+
+    def forget(self) -> None:
+        vars(self).pop("table", None)
+        self.on_forget()
+
+    def everything(self) -> EpisodeTable:
+        """Select the episodes of every split, held out or not."""
+        return require_episodes(self.table, "`include` and `exclude` leave")
+
+    def training(self) -> EpisodeTable:
+        """Select the `train` split if there is one, less the episodes that are held out."""
+        return require_episodes(select(self.everything(), self.split()), "`val_fraction` leaves")
+
+    def held_out(self) -> EpisodeTable:
+        """Select the validation episodes: by `val_fraction`, or else a validation split's."""
+        return select(self.everything(), replace(self.split(), held_out=True))
+
+    def split(self) -> Selection:
+        return Selection(split=self.settings.split, val_fraction=self.val_fraction)
+
+
+def named(specs: Sequence[DatasetSpec], names: Sequence[str] | None) -> list[DatasetSpec]:
+    """Keep the datasets with these names, or all if there are none."""
+    known = [spec.name for spec in specs]
+    for name in names or ():
+        if name not in known:
+            raise UsageError(f"There is no dataset '{name}'.", fix=suggest(name, known))
+    return [spec for spec in specs if not names or spec.name in names]
+
+
+def warn_of_typos(specs: Sequence[DatasetSpec]) -> None:
+    """Warn of the `exclude` patterns that match no episode of any of these datasets."""
+    left = {pattern for spec in specs for pattern in spec.settings.exclude}
+    for spec in specs:
+        try:
+            left = unmatched(spec.table, left) if left else left
+        except RobofeedError:
+            return  # It cannot be told, and the stage itself reports the fault.
+    warn_of_unmatched(left)

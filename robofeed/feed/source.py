@@ -1,0 +1,121 @@
+"""The episodes of one dataset that can give samples, and the layout of those samples."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from robofeed.data.loop import Batch, measure
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable
+from robofeed.errors import DataError, RobofeedError, combine_faults
+from robofeed.feed.sample import Sample
+from robofeed.feed.windows import Windows
+from robofeed.images.frames import Array, Camera
+from robofeed.profile import SampleSettings
+from robofeed.support.columns import numbers
+from robofeed.support.workers import Progress
+
+_PROBES = 5
+
+
+class NoEpisodes(DataError):
+    """Every episode of a dataset was too short, or was filtered out."""
+
+
+@dataclass(frozen=True)
+class SampleSource:
+    """A dataset's table, narrowed to the episodes that are long enough to sample."""
+
+    table: EpisodeTable
+    lengths: Array
+    too_short: int
+    faults: Sequence[RobofeedError]
+    """Of the episodes that did not open, which are left out."""
+    state_dimensions: Sequence[int]
+    action_dimensions: Sequence[int]
+    widths: tuple[int, int]
+    cameras: Mapping[str, Camera]
+    sample_bytes: int
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    def windows(self, index: int, settings: SampleSettings, *, encode: bool = False) -> Windows:
+        """Open an episode, and refuse one that would not stack with the dataset's others."""
+        episode = self.table.ref(index).open()
+        windows = Windows(self.name, episode, settings, encode=encode)
+        ours = windows.template
+        for field, found, usual in (
+            ("state", ours.state_dimensions, self.state_dimensions),
+            ("action", ours.action_dimensions, self.action_dimensions),
+        ):
+            if found != usual:
+                cause = f"its {field} has {len(found)} dimensions, where others have {len(usual)}"
+                raise episode.fault(cause)
+        if extra := ours.cameras.keys() - self.cameras.keys():
+            raise episode.fault(
+                f"it has the camera '{min(extra)}', which other episodes lack",
+                "Name the cameras to use under `cameras` in a recipe.",
+            )
+        return windows
+
+
+def open_source(
+    table: EpisodeTable,
+    settings: SampleSettings,
+    *,
+    n_workers: int | None = None,
+    progress: Progress | None = None,
+    trust_index: bool = False,
+) -> SampleSource:
+    """Measure every episode, and cut a sample from a few.
+
+    With `trust_index`, a store's index gives the lengths, and so a fault in an episode may be
+    found only when it is read.
+    """
+    table, faults = measure(table, n_workers, progress, open_all=not trust_index)
+    if len(faults) > len(table) - len(faults):
+        raise combine_faults(faults.values())
+    steps = numbers(table["steps"])
+    table = table.drop(steps < 0, "damaged")
+    short = steps[table.kept & (steps < settings.min_steps)]
+    table = table.drop(steps < settings.min_steps, "shorter than `sample.min_steps`")
+    if not len(table) and len(short):
+        raise NoEpisodes(
+            f"{table.path}: every episode was too short: the longest has {max(short)} steps, "
+            f"and `sample.min_steps` is {settings.min_steps}.",
+            fix=f"Lower it in the profile, as in `sample: {{min_steps: {max(1, min(short))}}}`.",
+        )
+    if not len(table):
+        raise NoEpisodes(f"{table.path}: no episode is left.", fix="Check the selection.")
+    spaced = np.unique(np.linspace(0, len(table) - 1, _PROBES).astype(int))
+    batch = Batch(list(table.refs(table.rows[spaced])))
+    # A probe's fault is met again, and reported, when its episode's turn comes.
+    if not (probes := [probe for _, probe in batch.map(partial(_probe, table.name, settings))]):
+        raise combine_faults(batch.faults.values(), most=1)
+    layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths in probes)
+    return SampleSource(
+        table,
+        steps[table.rows],
+        len(short),
+        list(faults.values()),
+        *layouts.most_common(1)[0][0],
+        cameras={role: camera for sample, _ in probes for role, camera in sample.cameras.items()},
+        sample_bytes=sum(_size(sample) for sample, _ in probes) // len(probes),
+    )
+
+
+def _probe(
+    dataset: str, settings: SampleSettings, episode: EpisodeReader
+) -> tuple[Sample, tuple[int, int]]:
+    sample = Windows(dataset, episode, settings, encode=True).at(len(episode) // 2)
+    return sample, (episode.vectors("state").width, episode.vectors("action").width)
+
+
+def _size(sample: Sample) -> int:
+    encoded = sum(len(frame) for history in sample.frames.values() for frame in history)
+    return encoded + sample.state.nbytes + sample.action.nbytes
