@@ -13,8 +13,8 @@ from robofeed.errors import RunFailed
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.buffer.status import Status
 from robofeed.support.text import counted
+from robofeed.tasks.background_refill import buffer_filled
 from robofeed.tasks.buffer import fill_up, open_buffer, publish_status, refresh, survey_dataset
-from robofeed.tasks.companion import buffer_filled
 from robofeed.tasks.datasets import find_datasets, open_profile
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.stopping import stop_requests

@@ -13,8 +13,8 @@ from robofeed.flows.compute_stats import compute_stats
 from robofeed.flows.convert_dataset import convert_dataset
 from robofeed.flows.refill_buffer import refill_buffer
 from robofeed.support.console import print_table
+from robofeed.tasks.background_refill import refilling
 from robofeed.tasks.checks import check_data, check_hardware, conclude
-from robofeed.tasks.companion import refilling
 from robofeed.tasks.datasets import find_stale_statistics, find_unconverted, open_profile
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.training import record_data, run_command

@@ -1,4 +1,4 @@
-"""The formats that are compared, and the library that each one has of its own."""
+"""The formats that `robofeed bench` compares, each with its own reader library."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,15 @@ OURS = "robofeed"
 
 
 class Contender(NamedTuple):
-    """A format, with the settings that it is usually written with."""
+    """A benchmarked format and its write settings."""
 
     name: str
     csv_name: str
-    """As Robo-DM's benchmark calls it."""
+    """Its name in Robo-DM's benchmark CSV."""
     folder: str
     """Its folder in an `EXP_DIR`, and its name in `--formats`."""
     format: str
-    """What `convert --to` and `--format` call it."""
+    """Its name in `convert --to` and `--format`."""
     frames: str
     library: str | None
 

@@ -1,4 +1,4 @@
-"""The comparisons of a run as one HTML page, with no script and nothing to fetch."""
+"""The benchmark report: one self-contained HTML page with no script."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Put files into the kernel's page cache or take them out, and see whether that worked."""
+"""Warm and evict the kernel's page cache, and measure what is cached."""
 
 import ctypes
 import mmap
@@ -11,7 +11,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def evict(files: Sequence[str]) -> float | None:
-    """Drop these files from memory. Gives the share of them that stayed, if it can be told."""
+    """Evict files from the page cache. Return the fraction still cached, or None if unknown."""
     if not hasattr(os, "posix_fadvise"):
         return None
     for file in files:
@@ -26,7 +26,7 @@ def evict(files: Sequence[str]) -> float | None:
 
 
 def cached_share(files: Sequence[str]) -> float | None:
-    """Give the share of these files' pages that is in memory, if the kernel tells."""
+    """Return the fraction of the files' pages that is cached, or None if unknown."""
     mincore = ctypes.CDLL(None).mincore
     mincore.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
     cached = total = 0

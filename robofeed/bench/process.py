@@ -1,4 +1,4 @@
-"""Start a trial in a fresh process, and hear what it measured."""
+"""Run a benchmark trial in a subprocess and collect its result."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from typing import Any
 from robofeed.bench.trial import Batch, Order, Trial
 
 _PACKAGE = Path(__file__).parents[1]
-# Lends another environment this package alone, and none of those installed beside it.
-_BORROW = (
+# Makes robofeed importable in another environment, without our other site-packages.
+_BOOTSTRAP = (
     "import runpy, sys, types; del sys.path[0]; "
     "package = sys.modules['robofeed'] = types.ModuleType('robofeed'); "
     "package.__path__ = sys.argv[1:]; "
@@ -33,19 +33,19 @@ _LONGEST_REASON = 300
 
 
 class CannotRun(Exception):
-    """Its text is the reason in a row of the results."""
+    """A trial failed. The message is shown in its result row."""
 
 
 class NotInstalled(CannotRun):
-    """This environment lacks the reader's library."""
+    """The reader's library is not installed."""
 
 
 def run_trial(
     order: Order, python: str | None, scratch: Path, progress: Callable[[int, float], None]
 ) -> Trial:
-    """Run a trial in another environment's Python, or else in ours."""
+    """Run a trial under the interpreter `python`, by default the current one."""
     ours = [sys.executable, "-P", "-m", "robofeed.bench.trial"]
-    command = [python, "-c", _BORROW, str(_PACKAGE)] if python else ours
+    command = [python, "-c", _BOOTSTRAP, str(_PACKAGE)] if python else ours
     caches = {"HF_DATASETS_CACHE": str(scratch / "datasets-cache")}
     last: dict[str, Any] = {}
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:

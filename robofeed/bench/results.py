@@ -1,4 +1,4 @@
-"""What a benchmark found, and what follows from it."""
+"""Benchmark results and the recommended formats."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +12,11 @@ from robofeed.bench.trial import Batch, Trial
 
 MB = 1 << 20
 EVICTED_BELOW = 0.02
-"""An open reader can hold a few pages of its files in memory."""
+"""Cached fraction that still counts as evicted: an open reader pins a few pages."""
 
 
 class Spread(NamedTuple):
-    """A figure over the repeats."""
+    """Median and range over the repeats."""
 
     median: float
     low: float
@@ -31,7 +31,7 @@ class Spread(NamedTuple):
 
 @dataclass
 class Row:
-    """One reader on one format: its trials, or the reason that it has none."""
+    """The trials of one reader on one format, or the reason why it could not run."""
 
     contender: Contender
     reader: str
@@ -53,7 +53,7 @@ class Row:
 
     @property
     def megabytes(self) -> float:
-        """Of one trajectory."""
+        """Mean size of a trajectory."""
         return self.size / self.episodes / MB
 
     @property
@@ -75,7 +75,7 @@ class Row:
 
     @property
     def left_in_cache(self) -> float | None:
-        """The largest share of the files that an eviction left in memory, if that is known."""
+        """The largest fraction still cached after an eviction, or None if unknown."""
         shares = [trial.left_in_cache for trial in self.trials if trial.left_in_cache is not None]
         return max(shares) if len(shares) == len(self.trials) else None
 
@@ -86,7 +86,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Every format on one dataset."""
+    """The results of all formats on one dataset."""
 
     dataset: str
     about: str
@@ -105,14 +105,14 @@ class Comparison:
         return self.batch_size * steps / trajectories
 
     def load(self, row: Row) -> Spread:
-        """Give seconds a batch. Readers stop at different episodes, so steps are what counts."""
+        """Seconds per batch, from the time per step: readers stop at different episodes."""
         return Spread.of(self._batch_steps * _step_seconds(t.batches) for t in row.trials)
 
     def cold(self, row: Row) -> Spread:
         return Spread.of(self._batch_steps * _step_seconds([t.cold]) for t in row.trials)
 
     def recommendation(self) -> list[tuple[str, Row | None, str]]:
-        """Give each distinction, who has it, and why."""
+        """Return (category, winner, reason) for smallest, fastest and best lossless."""
         rows = [row for row in self.measured if row.same_work]
         rows.sort(key=lambda row: self.load(row).median)
         smallest = min(rows, key=lambda row: row.megabytes)
@@ -136,7 +136,7 @@ def _step_seconds(batches: Sequence[Batch]) -> float:
 
 
 def figure(value: float) -> str:
-    """Give three digits, or the whole number, and never an exponent."""
+    """Format with at least three significant digits and no exponent."""
     if value >= 99.95:
         return f"{value:,.0f}"
     return f"{value:.{2 - int(f'{value:.2e}'.partition('e')[2])}f}"

@@ -1,4 +1,4 @@
-"""The CSV files. Each gains all of a dataset's rows at once, or none."""
+"""The benchmark's CSV files. A dataset's rows are appended to each atomically."""
 
 import csv
 import io
@@ -36,17 +36,19 @@ Cells = Sequence[str | float | None]
 
 
 def check_sheets(out: Path, dataset: str) -> None:
-    """Refuse files that rows could not be added to, before the work starts."""
+    """Check, before benchmarking, that existing CSV files have our columns."""
     for file, columns in _sheets(out, dataset):
-        _held(file, columns)
+        _existing_content(file, columns)
 
 
 def add_to_sheets(out: Path, comparison: Comparison) -> None:
-    """The caller holds the folder's lock."""
+    """Append a dataset's rows. The caller holds the folder's lock."""
     contents = (_summary(comparison), _batches(comparison), _measures(comparison))
     with ExitStack() as drafts:  # All are written before any is renamed.
         for (file, columns), rows in zip(_sheets(out, comparison.dataset), contents, strict=True):
-            drafts.enter_context(staged(file)).write_bytes(_held(file, columns) + _encoded(rows))
+            drafts.enter_context(staged(file)).write_bytes(
+                _existing_content(file, columns) + _encoded(rows)
+            )
 
 
 def _sheets(out: Path, dataset: str) -> list[tuple[Path, Sequence[str]]]:
@@ -59,7 +61,7 @@ def _sheets(out: Path, dataset: str) -> list[tuple[Path, Sequence[str]]]:
     return [(out / SUMMARY, COLUMNS), (out / own, COLUMNS), (out / MEASURES, _MEASURE_COLUMNS)]
 
 
-def _held(file: Path, columns: Sequence[str]) -> bytes:
+def _existing_content(file: Path, columns: Sequence[str]) -> bytes:
     held = file.read_bytes() if file.exists() else b""
     if not held.strip():
         return _encoded([columns])

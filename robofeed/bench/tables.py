@@ -1,4 +1,4 @@
-"""A comparison as plain tables, for the terminal, the page and a run's artifacts."""
+"""Benchmark results as tables, for the terminal, the HTML page and Prefect artifacts."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 class Panel(NamedTuple):
-    """One measure of the chart."""
+    """One metric's bar chart."""
 
     title: str
     value: Callable[[Row], Spread]
@@ -30,7 +30,7 @@ def panels(comparison: Comparison) -> list[Panel]:
 
 
 def tables(comparison: Comparison, *, narrow: bool = False) -> list[Table]:
-    """With `narrow`, the measures come as two tables that each fit in 80 columns."""
+    """Build all tables. `narrow` splits the measures in two, to fit 80 columns."""
     said = Table("What to know", ("note",), [[note] for note in notes(comparison)])
     whole = measures(comparison)
     halves = [

@@ -1,6 +1,6 @@
-"""One reader's turn on one format. It is a process of its own, perhaps of another environment.
+"""The subprocess that times one reader on one format, possibly in another environment.
 
-It takes an `Order` as JSON on stdin, and writes one JSON event a line.
+It reads an `Order` as JSON from stdin, and writes one JSON event per line.
 """
 
 import ctypes
@@ -27,13 +27,13 @@ _PLENTY_OF_WINDOWS = 200
 
 
 class Order(NamedTuple):
-    """What to load. Apart from the layout, it is the same for every format of a dataset."""
+    """A trial's parameters. All formats of a dataset get the same workload."""
 
     reader: str
     layout: Layout
     files: Sequence[str]
     episodes: Sequence[int]
-    """Their numbers in this format, in the order that all formats share."""
+    """Episode indices in this format, in the order that all formats share."""
     windows: Sequence[tuple[int, int]]
     seed: int
     batches: int
@@ -51,7 +51,7 @@ class Batch(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """What one turn measured."""
+    """The measurements of one trial."""
 
     version: str
     batches: Sequence[Batch]
@@ -60,11 +60,11 @@ class Trial(NamedTuple):
     windows_per_second: float
     peak_bytes: int
     waiting: float
-    """The share of the warm measures' time in which the reader was not on its core."""
+    """Fraction of the warm runs' wall time that the reader spent off the CPU."""
 
 
 def draws(episodes: Sequence[int], seed: int) -> Iterator[int]:
-    """Yield one shuffle of the episodes after another, so that each is loaded as often."""
+    """Yield the episodes endlessly, reshuffled each epoch."""
     chance = random.Random(seed)
     while True:
         yield from chance.sample(episodes, len(episodes))
@@ -72,7 +72,7 @@ def draws(episodes: Sequence[int], seed: int) -> Iterator[int]:
 
 def run(order: Order, tell: Callable[..., None]) -> Trial:
     package, make = READERS[order.reader]
-    # Imports and first calls are no part of a format's cost. A new reader has no file in hand.
+    # Warm up imports and first calls untimed, then start again with no file open.
     count_steps(make(order.layout).window(*order.windows[0]), order.layout)
     gc.collect()
     reader = make(order.layout)
@@ -130,7 +130,7 @@ def _windows(reader: Reader, order: Order) -> float:
 
 
 def count_steps(loaded: Loaded, layout: Layout) -> int:
-    """Give the steps that were loaded, and refuse a reader that has done less than the others."""
+    """Count the loaded steps. Raise if the reader skipped a key or did not decode."""
     keys = [*layout.arrays, *layout.cameras]
     for key in keys:
         if key not in loaded or not len(loaded[key]):
@@ -158,7 +158,7 @@ def _version(package: str) -> str:
 
 def main() -> None:
     events = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What a library prints is no event.
+    os.dup2(2, 1)  # Keep libraries' prints out of the event stream.
 
     def tell(**event: Any) -> None:
         print(json.dumps(event), file=events, flush=True)
@@ -167,7 +167,7 @@ def main() -> None:
     order = order._replace(layout=Layout(*order.layout))
     if find_spec(READERS[order.reader][0]) is None:
         return tell(absent=True)
-    if hasattr(os, "sched_setaffinity"):  # Else a library with threads would have more to work on.
+    if hasattr(os, "sched_setaffinity"):  # Pin to one core, so that threads give no advantage.
         os.sched_setaffinity(0, {ctypes.CDLL(None).sched_getcpu()})
     try:
         tell(trial=run(order, tell))

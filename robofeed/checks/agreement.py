@@ -1,4 +1,4 @@
-"""Faults that show only beside a dataset's other episodes."""
+"""Checks that compare each episode with the rest of its dataset."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _FEWEST_ROWS = 5
 
 
 class Seen(NamedTuple):
-    """An episode that opened."""
+    """A checked episode: its file, its id and its shapes."""
 
     file: str
     entry: Entry
@@ -26,19 +26,19 @@ class Seen(NamedTuple):
         return replace(finding, file=self.file, episode=self.entry.id)
 
 
-class _Norm(NamedTuple):
-    """What is usual for one key."""
+class _UsualShape(NamedTuple):
+    """The most common shape of one key."""
 
     holders: int
     vital: bool
     surplus: int | None
-    """None unless it has a row for each step."""
+    """Usual rows minus steps; None if the key is not per-step."""
     row: tuple[int, ...]
 
 
 def compare(episodes: Sequence[Seen]) -> Iterator[Finding]:
-    """Find what sets an episode apart from the rest, and what is odd about all of them."""
-    norms = _norms(episodes)
+    """Find outlier episodes, and problems that all episodes share."""
+    norms = _usual_shapes(episodes)
     for seen in episodes:
         outline = seen.outline
         own = (*_missing(outline, norms, len(episodes)), *_lengths(outline, norms))
@@ -49,7 +49,7 @@ def compare(episodes: Sequence[Seen]) -> Iterator[Finding]:
     yield from _empty_instructions(episodes)
 
 
-def _norms(episodes: Sequence[Seen]) -> dict[str, _Norm]:
+def _usual_shapes(episodes: Sequence[Seen]) -> dict[str, _UsualShape]:
     holders: dict[str, list[Examined]] = defaultdict(list)
     for seen in episodes:
         for key in seen.outline.shapes:
@@ -62,11 +62,11 @@ def _norms(episodes: Sequence[Seen]) -> dict[str, _Norm]:
         stepped = vital or 2 * surpluses[surplus] >= len(shapes)
         rows = Counter(shape.row for shape in shapes if shape.row != (-1, -1))
         row = rows.most_common(1)[0][0] if rows else ()
-        norms[key] = _Norm(len(shapes), vital, surplus if stepped else None, row)
+        norms[key] = _UsualShape(len(shapes), vital, surplus if stepped else None, row)
     return norms
 
 
-def _missing(outline: Examined, norms: dict[str, _Norm], total: int) -> Iterator[Finding]:
+def _missing(outline: Examined, norms: dict[str, _UsualShape], total: int) -> Iterator[Finding]:
     reported = {finding.key for finding in outline.findings}
     for key, norm in norms.items():
         expected = 2 * norm.holders >= total or key in outline.absent.values()
@@ -75,7 +75,7 @@ def _missing(outline: Examined, norms: dict[str, _Norm], total: int) -> Iterator
             yield Finding(_severity(norm), "missing_key", message, key)
 
 
-def _lengths(outline: Examined, norms: dict[str, _Norm]) -> Iterator[Finding]:
+def _lengths(outline: Examined, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
     steps, rows, excess = outline.steps, {}, {}
     for key, shape in outline.shapes.items():
         if shape.surplus is None:
@@ -90,7 +90,7 @@ def _lengths(outline: Examined, norms: dict[str, _Norm]) -> Iterator[Finding]:
             excess[key] = shape.surplus
     if not any(excess.values()):
         return
-    # Most keys are right, even against the one that the episode's length was taken from.
+    # The majority sets the length, even against the key that `steps` was taken from.
     counts = Counter(excess.values())
     right = max(counts, key=lambda value: (counts[value], value == 0)) if 0 in counts else 0
     for key, value in excess.items():
@@ -103,7 +103,7 @@ def _lengths(outline: Examined, norms: dict[str, _Norm]) -> Iterator[Finding]:
             )
 
 
-def _widths(outline: Examined, norms: dict[str, _Norm]) -> Iterator[Finding]:
+def _widths(outline: Examined, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
     reported = {finding.key for finding in outline.findings if finding.kind == "width"}
     for key, shape in outline.shapes.items():
         norm = norms[key]
@@ -115,7 +115,7 @@ def _widths(outline: Examined, norms: dict[str, _Norm]) -> Iterator[Finding]:
             yield Finding(_severity(norm), "width", message, key)
 
 
-def _severity(norm: _Norm) -> Severity:
+def _severity(norm: _UsualShape) -> Severity:
     return "error" if norm.vital else "warning"
 
 
@@ -123,13 +123,8 @@ def _absent_fields(episodes: Sequence[Seen]) -> Iterator[Finding]:
     for name, key in episodes[0].outline.absent.items() if episodes else ():
         if all(name in seen.outline.absent for seen in episodes):
             fix = "Name it in a recipe; `robofeed inspect` shows the keys."
-            yield Finding(
-                "warning",
-                "missing_key",
-                f"no episode has a conventional {name}",
-                key or None,
-                fix=fix,
-            )
+            message = f"no episode has a conventional {name}"
+            yield Finding("warning", "missing_key", message, key or None, fix=fix)
 
 
 def _still_columns(episodes: Sequence[Seen]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Faults in one camera's frames, which are decoded one at a time."""
+"""Checks of one camera's frames, decoded one at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,13 +12,13 @@ from robofeed.images import frames
 from robofeed.images.frames import Array, Camera
 
 BLACK_LEVEL = 10
-"""A frame with no brighter value is black, allowing for a codec's noise."""
+"""A frame is black if no value exceeds this, which allows for codec noise."""
 
 FROZEN_STEPS = 8
-"""A camera that is slower than the control loop repeats a frame less often than this."""
+"""Identical frames in a row that count as frozen; a slow camera repeats fewer."""
 
 _VIDEO_NOISE = 16
-"""A video codec gives one picture back a little differently each time."""
+"""Pixel difference that a video codec can add between identical frames."""
 
 _STILL_CODECS = ("raw", "jpeg", "png", frames.LOSSLESS)
 _MOST_FAILURES = 20
@@ -27,7 +27,7 @@ _MOST_FAILURES = 20
 def check_frames(
     recording: Recording, camera: Camera, moves: Callable[[range], bool]
 ) -> Iterator[Finding]:
-    """Find frames that do not decode, change size, are black, or stand still while `moves`."""
+    """Find undecodable, resized and black frames, and frozen ones where `moves(steps)`."""
     key, count = camera.key, recording.frame_count(camera)
     failed: dict[int, Finding] = {}
     black, resized, size = [], [], None

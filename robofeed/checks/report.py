@@ -1,4 +1,4 @@
-"""Findings as plain text: errors first, and those of one kind and key together."""
+"""The text report of `robofeed check`: errors first, grouped by kind and key."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _MOST_ERRORS, _MOST_WARNINGS = 10, 3
 
 
 def describe(checked: Checked) -> str:
-    """Lay out one dataset's findings."""
+    """Format one dataset's findings."""
     errors, warnings = checked.errors, checked.warnings
     lines = [f"{checked.name}  {checked.path}"]
     for title, findings, most in (
@@ -48,7 +48,7 @@ def _groups(findings: list[Finding], most: int, dataset: Path) -> Iterator[str]:
 
 
 def _place(finding: Finding, dataset: Path) -> str:
-    """Name the file from the dataset's folder, unless the episode's id does."""
+    """Return a finding's prefix: its relative file path and episode id, without repetition."""
     file, folder = as_path(finding.file), dataset.parent if dataset.is_file() else dataset
     name = str(file.relative_to(folder) if is_inside(file, folder) else file)
     if finding.episode is None:

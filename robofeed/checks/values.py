@@ -1,4 +1,4 @@
-"""Faults in one episode's numbers: values that are not finite, gaps in time, and jumps."""
+"""Checks of one episode's arrays: NaN, infinity, gaps in time and jumps."""
 
 import math
 from collections import Counter
@@ -10,18 +10,18 @@ from robofeed.checks.findings import Finding, Severity, numbered
 from robofeed.images.frames import Array
 
 GAP_FACTOR = 1.8
-"""One dropped step doubles an interval; jitter stays below this."""
+"""Multiple of the median interval that is a gap: above jitter, below one dropped step."""
 
 JUMP_FACTOR = 10
 JUMP_FLOOR = 0.01
-"""Less than this is noise, in radians and in metres alike."""
+"""Smaller changes are noise, in radians or metres."""
 
 _FEWEST_STEPS = 10
 _ALIKE = 4
 
 
 def not_finite(key: str, values: Array, severity: Severity) -> Iterator[Finding]:
-    """Find NaN and infinity, also in rows of unequal length."""
+    """Find NaN and infinity, also in ragged arrays."""
     if values.dtype == object and values.ndim:
         steps = [step for step, row in enumerate(values) if _has_non_finite(row)]
         if steps:
@@ -48,7 +48,7 @@ def uneven_rows(key: str, values: Array) -> Iterator[Finding]:
 
 
 def timestamps(key: str, times: Array) -> Iterator[Finding]:
-    """Find where time skips ahead or runs back."""
+    """Find gaps in timestamps, and time running backwards."""
     if times.dtype.kind not in "iuf" or times.size < 3 or times.size != len(times):
         return
     if not np.isfinite(times).all():
@@ -81,7 +81,7 @@ def jumps(key: str, values: Array, first_step: int) -> Iterator[Finding]:
     wrapped = np.abs(changes - 2 * math.pi) <= np.minimum(JUMP_FACTOR * usual, 0.5)
     negated = np.abs(values[1:] + values[:-1]) <= 2 * usual  # A quaternion may change its sign.
     jumped &= ~wrapped & ~(negated & (np.abs(values[1:]) <= 1))
-    # Two like changes in a row are a quick movement.
+    # Two similar changes in a row are a fast movement, not a jump.
     alike = (signed[1:] * signed[:-1] > 0) & (
         np.maximum(changes[1:], changes[:-1]) < _ALIKE * np.minimum(changes[1:], changes[:-1])
     )

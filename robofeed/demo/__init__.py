@@ -1,4 +1,4 @@
-"""The demo: generated episodes of a task that can be learned, and a small policy that learns it."""
+"""The demo: generated reaching episodes, and a small policy that learns them."""
 
 from collections.abc import Mapping
 from typing import Any

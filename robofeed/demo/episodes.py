@@ -19,7 +19,7 @@ def demo_notice(profile: Profile) -> str:
 
 
 def ensure_episodes(folder: Path) -> None:
-    """Generate one dataset as HDF5 and one as RLDS, unless they are there. They appear whole."""
+    """Generate an HDF5 and an RLDS dataset atomically, unless `folder` exists."""
     from robofeed.demo.reach import takes
     from robofeed.demo.writers import rlds_steps, write_aloha, write_rlds
 

@@ -1,4 +1,4 @@
-"""How each of the demo's trainers starts and ends, as a job of `robofeed train`."""
+"""Argument parsing and result reporting for the demo's two trainers."""
 
 import argparse
 import os
@@ -11,7 +11,7 @@ from robofeed.support.files import write_json
 
 
 def start(description: str | None) -> tuple[int, Path]:
-    """Give the steps that the command line asks for, and the run's folder."""
+    """Return `--steps` and the run's folder."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--steps", type=int, default=400)
     steps = parser.parse_args().steps

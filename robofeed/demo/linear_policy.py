@@ -1,4 +1,4 @@
-"""The demo's trainer where there is no torch: a linear map from pixels and state to actions."""
+"""The demo's NumPy trainer: a linear map from pixels and state to actions."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ _FIRST_RATE = 0.05
 
 
 class Batch(NamedTuple):
-    """A row for each sample. `real` is false for the actions that only pad."""
+    """One row per sample. `real` is false for padded actions."""
 
     inputs: Array
     actions: Array
@@ -63,7 +63,7 @@ def batches(samples: Iterable[Sample], shape: Shape, statistics: Document) -> It
 
 
 def fit(stream: Iterator[Batch], steps: int) -> tuple[Array, float]:
-    """Descend the squared error by RMSprop. Gives the weights, and the loss of the last steps."""
+    """Minimise squared error with RMSprop. Return the weights and the recent mean loss."""
     example = next(stream)
     weights = np.zeros((example.inputs.shape[1], example.actions.shape[1]))
     power = np.zeros_like(weights)
@@ -80,7 +80,7 @@ def fit(stream: Iterator[Batch], steps: int) -> tuple[Array, float]:
 
 
 def evaluate(weights: Array, stream: Iterator[Batch]) -> dict[str, float]:
-    """Give the policy's mean squared error on the real actions, and that of predicting the mean."""
+    """Return the MSE on unpadded actions, of the policy and of predicting the mean."""
     held = Batch(*map(np.concatenate, zip(*islice(stream, _HELD_OUT_BATCHES), strict=True)))
     return {
         "held_out_samples": len(held.inputs),

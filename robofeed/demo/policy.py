@@ -54,7 +54,7 @@ class Policy(nn.Module):
 
 
 def losses(policy: Policy, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Give the policy's mean squared error on the real actions, and that of predicting the mean."""
+    """Return the MSE on unpadded actions, of the policy and of predicting the mean."""
     target = batch["action"]
     real = batch["action_time_mask"][:, :, None] & batch["action_dim_mask"][:, None]
     predicted = policy(batch["state"], batch["images"])

@@ -1,4 +1,4 @@
-"""A planar arm with two joints reaches for a ball that only its cameras show."""
+"""The demo's task: a two-joint planar arm reaches for a ball seen only by camera."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -37,7 +37,7 @@ def takes(count: int, seed: int, *, swap_channels: bool = False) -> Iterator[Tak
 
 
 def _points(joints: Array) -> Array:
-    """Give the base, the elbow and the hand."""
+    """Return the positions of base, elbow and hand."""
     angles = np.cumsum(joints)
     links = np.array(_LINKS)[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
     return np.vstack([(0, 0), np.cumsum(links, axis=0)])

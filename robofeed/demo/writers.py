@@ -1,4 +1,4 @@
-"""Write generated episodes the way that ALOHA's recorder and TFDS write theirs."""
+"""Write generated episodes in ALOHA's HDF5 layout and as RLDS."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -45,7 +45,7 @@ def _padded(frames: Sequence[bytes]) -> Array:
 
 
 def rlds_steps(take: Take) -> Steps:
-    """Put an episode under the keys that are conventional in RLDS."""
+    """Map an episode to RLDS's conventional keys."""
     cameras = {f"observation/{name}": frames for name, frames in take.frames.items()}
     instructions = [take.instruction.encode()] * len(take.action)
     vectors = {"action": take.action, "observation/state": take.state}
@@ -59,9 +59,8 @@ def write_rlds(folder: Path, splits: Mapping[str, Sequence[Iterable[Steps]]]) ->
     lengths = {split: [0] * len(shards) for split, shards in splits.items()}
     for split, shards in splits.items():
         for index, episodes in enumerate(shards):
-            with (target / tfds.shard_name(folder.name, split, index, len(shards))).open(
-                "wb"
-            ) as file:
+            shard = target / tfds.shard_name(folder.name, split, index, len(shards))
+            with shard.open("wb") as file:
                 for steps in episodes:
                     tfds.write_record(file, steps, {}, target)
                     lengths[split][index] += 1

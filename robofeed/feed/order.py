@@ -1,4 +1,4 @@
-"""Random orders that are computed, not stored, so that any position costs the same to reach."""
+"""Stateless shuffling and interleaving, with constant-time access to any position."""
 
 import hashlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _RESOLUTION = 1 << 40
 
 
 def derive_seed(*parts: object) -> int:
-    """Give 64 random bits that depend on the parts alone."""
+    """Hash the parts to a 64-bit seed."""
     text = "\0".join(map(str, parts)).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
 
@@ -31,13 +31,13 @@ def shuffled(index: int, size: int, seed: int) -> int:
 
 
 class Interleaving:
-    """Deals positions out to sources, so that every stretch of them matches the shares."""
+    """Interleaves datasets so that any run of samples matches the mixture's weights."""
 
     def __init__(self, shares: Sequence[float]) -> None:
         self._weights = [max(1, round(share / sum(shares) * _RESOLUTION)) for share in shares]
 
     def locate(self, position: int) -> tuple[int, int]:
-        """Give the source whose turn it is, and how many turns it has had before."""
+        """Map a position in the mixture to (dataset, position within that dataset)."""
         remaining = sum(self._weights)
         for source, weight in enumerate(self._weights):
             passed_on = position * (remaining - weight) // remaining

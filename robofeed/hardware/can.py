@@ -1,6 +1,6 @@
-"""Check a CAN interface: read it, repair it, and read it back.
+"""Check and repair a CAN interface.
 
-Traffic is told from the kernel's frame counters. No CAN socket is opened, so no frame can be sent.
+Traffic is detected from the kernel's counters. No CAN socket is opened, so no frame can be sent.
 """
 
 import time
@@ -9,7 +9,7 @@ from typing import Literal
 from robofeed.errors import PassingFault, RobofeedError
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.links import CanStatus, pick_link, read_links
-from robofeed.hardware.repairs import apply_repair, has_bitrate, plan_repair, spell
+from robofeed.hardware.repairs import apply_repair, has_bitrate, plan_repair, shell_line
 from robofeed.hardware.settings import CanBus
 from robofeed.support.config import check_settings
 
@@ -27,36 +27,35 @@ def can_status(interface: str) -> CanStatus:
 def activate_can(
     interface: str, bitrate: int = 1_000_000, *, interrupt_traffic: bool = False
 ) -> CanStatus:
-    """Make an interface work at this bitrate and give it as read back, or raise the reason."""
+    """Bring an interface up at this bitrate and return its new status, or raise."""
     given = {"interface": interface, "bitrate": bitrate, "interrupt_traffic": interrupt_traffic}
     bus = check_settings(CanBus, given, "activate_can")
-    link, _ = _repair(bus, dry_run=False)
-    return link
+    return _repair(bus, dry_run=False)[0]
 
 
 def check_can(bus: CanBus, *, dry_run: bool = False) -> Finding:
-    """Say whether the bus is as the profile asks, after any repair. `dry_run` changes nothing."""
+    """Check a bus against the profile, repairing it unless `dry_run`."""
     check = f"CAN {bus.interface}"
     try:
-        link, story = _repair(bus, dry_run=dry_run)
-        doubts = []
+        link, repair_note = _repair(bus, dry_run=dry_run)
+        warnings = []
         if bus.listen:
             before, link = link, _listen(link, bus)
-            story += " Frames are arriving."
+            repair_note += " Frames are arriving."
             if (link.bus_errors or 0) > (before.bus_errors or 0):
-                doubts.append(("Bus errors rose while listening.", _WIRING))
+                warnings.append(("Bus errors rose while listening.", _WIRING))
     except PassingFault:
         raise
     except RobofeedError as fault:
         return Finding(check, "fail", fault.message, fault.fix)
-    doubts += _doubts(link, bus)
-    status: Literal["pass", "warn"] = "warn" if doubts else "pass"
-    seen = " ".join([f"{link}.{story}", *(doubt for doubt, _ in doubts)])
-    return Finding(check, status, seen, " ".join(dict.fromkeys(fix for _, fix in doubts)))
+    warnings += _warnings(link, bus)
+    status: Literal["pass", "warn"] = "warn" if warnings else "pass"
+    seen = " ".join([f"{link}.{repair_note}", *(warning for warning, _ in warnings)])
+    return Finding(check, status, seen, " ".join(dict.fromkeys(fix for _, fix in warnings)))
 
 
 def _repair(bus: CanBus, *, dry_run: bool) -> tuple[CanStatus, str]:
-    """Give the working interface, and a sentence on what was done to it."""
+    """Return the working interface, and a description of any repair."""
     link = _read(bus)
     if link.up and plan_repair(link, bus) and not bus.interrupt_traffic:
         link = _require_quiet(link, bus)
@@ -66,7 +65,7 @@ def _repair(bus: CanBus, *, dry_run: bool) -> tuple[CanStatus, str]:
         return link, ""
     if dry_run:
         raise RobofeedError(
-            f"{_describe(link, bus)} Would run: {spell(commands)}",
+            f"{_describe(link, bus)} Would run: {shell_line(commands)}",
             fix="Run again without --dry-run.",
         )
     try:
@@ -77,14 +76,14 @@ def _repair(bus: CanBus, *, dry_run: bool) -> tuple[CanStatus, str]:
             raise type(fault)(f"{_describe(after, bus)} {fault.message}", fix=fault.fix) from None
         return after, " Something else repaired it meanwhile."
     was = "down" if not link.up else link.state if not link.active else f"at {link.bitrate:,} bit/s"
-    story = f" It was {was}; ran `{spell(commands)}`."
+    repair_note = f" It was {was}; ran `{shell_line(commands)}`."
     link = _read(bus)
-    _require_working(link, bus, story)
-    return link, story
+    _require_working(link, bus, repair_note)
+    return link, repair_note
 
 
 def _read(bus: CanBus) -> CanStatus:
-    """Read the interface, provided that it is the adapter that the profile names."""
+    """Read the interface; raise if it is not the profile's adapter."""
     links = read_links()
     if (bus.usb_port or bus.serial) and not (
         bus.interface in links and _is_adapter(links[bus.interface], bus)
@@ -124,13 +123,13 @@ def _require_quiet(link: CanStatus, bus: CanBus) -> CanStatus:
         raise RobofeedError(
             f"{_describe(later, bus)} It is carrying traffic, so it was not taken down.",
             fix="Check `bitrate` in the profile. Then stop what uses the bus, or set "
-            f"`interrupt_traffic: true`, or run: {spell(commands, prefix='sudo ')}",
+            f"`interrupt_traffic: true`, or run: {shell_line(commands, prefix='sudo ')}",
         )
     return later
 
 
-def _require_working(link: CanStatus, bus: CanBus, story: str = "") -> None:
-    seen = _describe(link, bus) + story
+def _require_working(link: CanStatus, bus: CanBus, repair_note: str = "") -> None:
+    seen = _describe(link, bus) + repair_note
     if link.state == "BUS-OFF":
         raise RobofeedError(seen, fix=_WIRING)
     if not link.active:
@@ -150,7 +149,7 @@ def _describe(link: CanStatus, bus: CanBus) -> str:
 
 
 def _listen(link: CanStatus, bus: CanBus) -> CanStatus:
-    """Wait for the first frame from another device, and give the interface as it then is."""
+    """Wait for a frame from another device, and return the new status."""
     deadline = time.monotonic() + bus.listen
     while True:
         time.sleep(min(0.2, max(0, deadline - time.monotonic())))
@@ -165,16 +164,16 @@ def _listen(link: CanStatus, bus: CanBus) -> CanStatus:
             )
 
 
-def _doubts(link: CanStatus, bus: CanBus) -> list[tuple[str, str]]:
-    doubts = []
+def _warnings(link: CanStatus, bus: CanBus) -> list[tuple[str, str]]:
+    warnings = []
     if link.state in ("ERROR-WARNING", "ERROR-PASSIVE"):
-        doubts.append(("The controller has counted many errors.", _WIRING))
+        warnings.append(("The controller has counted many errors.", _WIRING))
     if link.bitrate is None and not link.virtual:
         fix = f"Make sure that what set it up, such as slcand, chose {bus.bitrate:,} bit/s."
-        doubts.append(("Its driver does not report a bitrate.", fix))
+        warnings.append(("Its driver does not report a bitrate.", fix))
     for mode in ("LISTEN-ONLY", "LOOPBACK"):
         if mode in link.modes:
             command = f"sudo ip link set dev {link.interface} type can {mode.lower()} off"
             fix = f"To command the arm, take the interface down and run `{command}`."
-            doubts.append((f"It is in {mode} mode.", fix))
-    return doubts
+            warnings.append((f"It is in {mode} mode.", fix))
+    return warnings

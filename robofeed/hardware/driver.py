@@ -1,4 +1,4 @@
-"""Reach the NVIDIA driver, and keep to the GPUs that CUDA_VISIBLE_DEVICES allows."""
+"""Open the NVIDIA driver, and apply CUDA_VISIBLE_DEVICES."""
 
 import os
 import shutil
@@ -16,9 +16,9 @@ Reader = Callable[[], list[Gpu]]
 
 @contextmanager
 def open_driver() -> Iterator[Reader]:
-    """Give a function that reads every GPU of the machine.
+    """Yield a function that reads every GPU of the machine.
 
-    Hold it across readings: waking a GPU takes seconds, and shows as utilisation.
+    Keep it open across readings: waking a GPU takes seconds, and shows as utilisation.
     """
     try:
         pynvml.nvmlInit()
@@ -64,7 +64,7 @@ def visible(gpus: Sequence[Gpu]) -> list[Gpu]:
 
 
 def order_is_in_doubt(gpus: Sequence[Gpu]) -> bool:
-    """Tell whether CUDA, which puts the fastest GPU first, may read the indices otherwise."""
+    """Whether CUDA (fastest GPU first) may number the GPUs differently from nvidia-smi."""
     entries = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
     return (
         any(entry.strip().isdecimal() for entry in entries)

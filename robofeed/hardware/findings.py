@@ -1,4 +1,4 @@
-"""The result of one check."""
+"""The result of a preflight check."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Finding:
-    """One row of the preflight table: what was checked, what was seen, and what to do about it."""
+    """One row of the preflight table."""
 
     check: str
     status: Literal["pass", "warn", "fail"]

@@ -8,7 +8,7 @@ from robofeed.hardware.settings import Gpus
 
 
 def check_gpus(settings: Gpus) -> Finding:
-    """Pass if enough GPUs are idle, warn if a job would wait for them, and fail if none will do."""
+    """Pass if enough GPUs are idle, warn if some are busy, fail if too few are usable."""
     if settings.count == 0:
         return Finding("GPUs", "pass", "None is asked for.")
     try:

@@ -1,4 +1,4 @@
-"""Watch GPUs for a moment, and judge each idle, busy or unknown."""
+"""Poll GPUs briefly, and classify each as idle, busy or unknown."""
 
 import math
 import os
@@ -18,16 +18,16 @@ _STEP = 0.2
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What a window of readings says of one GPU."""
+class GpuState:
+    """One GPU's state over a window of readings."""
 
     gpu: Gpu
     state: Literal["idle", "busy", "unknown"]
     reason: str
 
     @property
-    def hopeless(self) -> bool:
-        """Whether waiting cannot make it idle."""
+    def unusable(self) -> bool:
+        """Whether it has a permanent fault."""
         return self.gpu.fault is not None and not is_passing(self.gpu.fault)
 
     def __str__(self) -> str:
@@ -51,11 +51,11 @@ def watch(
     *,
     stop: threading.Event | None = None,
     ours_are_idle: bool = False,
-) -> list[Verdict]:
+) -> list[GpuState]:
     """Judge each visible GPU by its worst reading in the window."""
     steps = math.ceil(settings.window / _STEP)
     stop = stop or threading.Event()
-    worst: dict[object, Verdict] = {}
+    worst: dict[object, GpuState] = {}
     for step in range(steps + 1):
         if stop.wait(settings.window / steps if step else 0):
             raise RobofeedError("The wait for GPUs was cancelled.", fix="Start the job again.")
@@ -63,7 +63,7 @@ def watch(
         now = {_key(gpu): _judge(gpu, settings, leased) for gpu in visible(read())}
         for key, verdict in now.items():
             if step and key not in worst:
-                now[key] = max(Verdict(verdict.gpu, "unknown", "it came late"), verdict, key=_rank)
+                now[key] = max(GpuState(verdict.gpu, "unknown", "it came late"), verdict, key=_rank)
             elif step:
                 now[key] = max(verdict, worst[key], key=_rank)
         worst = now
@@ -72,9 +72,9 @@ def watch(
     return list(worst.values())
 
 
-def shortage(verdicts: list[Verdict], count: int) -> RobofeedError | None:
-    """Explain why no wait can give `count` GPUs, if none can."""
-    usable = sum(not verdict.hopeless for verdict in verdicts)
+def shortage(verdicts: list[GpuState], count: int) -> RobofeedError | None:
+    """Return an error if fewer than `count` GPUs can ever become idle."""
+    usable = sum(not verdict.unusable for verdict in verdicts)
     if usable >= count:
         return None
     lines = [f"The profile asks for {count} GPU{'s' * (count > 1)}, and {usable} can be used."]
@@ -93,14 +93,14 @@ def _key(gpu: Gpu) -> object:
     return gpu.uuid if gpu.index is None else gpu.index
 
 
-def _rank(verdict: Verdict) -> tuple[int, bool]:
-    return ("idle", "busy", "unknown").index(verdict.state), verdict.hopeless
+def _rank(verdict: GpuState) -> tuple[int, bool]:
+    return ("idle", "busy", "unknown").index(verdict.state), verdict.unusable
 
 
-def _judge(gpu: Gpu, settings: Gpus, leased: set[str]) -> Verdict:
+def _judge(gpu: Gpu, settings: Gpus, leased: set[str]) -> GpuState:
     if gpu.fault or gpu.utilisation is None or gpu.memory_used_mib is None or gpu.processes is None:
         why = gpu.fault.message.partition("\n")[0].rstrip(".") if gpu.fault else "No reading"
-        return Verdict(gpu, "unknown", why if why.startswith("MIG") else why[0].lower() + why[1:])
+        return GpuState(gpu, "unknown", why if why.startswith("MIG") else why[0].lower() + why[1:])
     own = sum(process.memory_mib or 0 for process in gpu.processes if process.pid == os.getpid())
     jobs = [
         process for process in gpu.processes if process.pid != os.getpid() and not process.draws
@@ -119,4 +119,4 @@ def _judge(gpu: Gpu, settings: Gpus, leased: set[str]) -> Verdict:
         or bool(jobs)
         or gpu.uuid in leased
     )
-    return Verdict(gpu, "busy" if busy else "idle", ", ".join(facts))
+    return GpuState(gpu, "busy" if busy else "idle", ", ".join(facts))

@@ -1,4 +1,4 @@
-"""Wait for idle GPUs, and keep other jobs off them for as long as this one lives."""
+"""Wait for idle GPUs, and reserve them for the life of a job."""
 
 import logging
 import random
@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 from robofeed.errors import PassingFault, RobofeedError
 from robofeed.hardware.driver import Reader, open_driver
-from robofeed.hardware.idle import Verdict, shortage, watch
+from robofeed.hardware.idle import GpuState, shortage, watch
 from robofeed.hardware.locks import take_lock
 from robofeed.hardware.settings import Gpus
 
-# Seconds between looks, on average. Each pause is random, so that two jobs fall out of step.
+# Mean seconds between polls, with jitter so that two jobs do not stay in lockstep.
 PAUSE = 1.0
 _log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Lease:
 
     uuids: list[str]
     descriptors: list[int]
-    """Give them to the job as `pass_fds`, so that its GPUs stay its own if this process dies."""
+    """Pass these to the job as `pass_fds`, so that the lease survives this process."""
 
 
 @contextmanager
@@ -73,8 +73,8 @@ def _wait(read: Reader, settings: Gpus, stop: threading.Event) -> dict[str, sock
         stop.wait(min(left, PAUSE * random.SystemRandom().uniform(0.5, 1.5)))
 
 
-def _take(verdicts: list[Verdict], count: int) -> dict[str, socket.socket]:
-    """Lock `count` idle GPUs or none: two jobs that each kept some could wait for ever."""
+def _take(verdicts: list[GpuState], count: int) -> dict[str, socket.socket]:
+    """Lock `count` idle GPUs or none, as partial leases could deadlock two jobs."""
     idle = [v.gpu.uuid for v in verdicts if v.state == "idle" and v.gpu.uuid]
     if len(idle) < count:
         return {}

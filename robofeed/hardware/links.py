@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.errors import RobofeedError, explain_os_error
-from robofeed.hardware.programs import complaint, run
+from robofeed.hardware.programs import error_text, run
 
 SYSFS = Path("/sys/class/net")
 
@@ -28,7 +28,7 @@ class CanStatus:
     modes: tuple[str, ...]
     tx_errors: int | None
     rx_errors: int | None
-    """The controller's two counters, which fall again with each good frame."""
+    """The controller's error counters, which fall with each good frame."""
     bus_errors: int | None
     bus_offs: int | None
     frames_received: int
@@ -69,7 +69,7 @@ class CanStatus:
 
 
 def find_ip() -> str:
-    """Give the full path of `ip`, which is also how sudoers must name it."""
+    """Return the absolute path of `ip`, as sudoers needs it."""
     found = shutil.which("ip")
     if found is None:
         raise RobofeedError(
@@ -85,7 +85,7 @@ def read_links() -> dict[str, CanStatus]:
     result = run([ip, "-json", "-details", "-statistics", "link", "show"])
     fix = "Install a current iproute2; the `ip` of BusyBox will not do."
     if result.returncode:
-        raise RobofeedError(f"{ip} could not list the interfaces: {complaint(result)}.", fix=fix)
+        raise RobofeedError(f"{ip} could not list the interfaces: {error_text(result)}.", fix=fix)
     try:
         links = [link for link in json.loads(result.stdout) if link.get("link_type") == "can"]
         return {link["ifname"]: _parse(link) for link in links}
@@ -94,7 +94,7 @@ def read_links() -> dict[str, CanStatus]:
 
 
 def pick_link(links: dict[str, CanStatus], interface: str) -> CanStatus:
-    """Take one interface, or say which there are."""
+    """Look up an interface, or raise an error that lists those present."""
     if interface in links:
         return links[interface]
     others = "; ".join(f"{name} ({link.adapter})" for name, link in links.items())

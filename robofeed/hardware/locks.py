@@ -1,8 +1,8 @@
-"""A lock on each GPU that every user of the machine sees.
+"""Per-GPU locks, shared by all users of the machine.
 
-The lock is a name in Linux's abstract socket namespace. Only one socket can have a name, and the
-kernel frees it when the last descriptor closes. Unlike a lock file it has no owner or mode to keep
-another user out, and no cleaner of /tmp or /dev/shm can remove it from under a long job.
+A lock is a name in Linux's abstract socket namespace. Only one socket can bind a name, and the
+kernel frees it when the last descriptor closes. Unlike a lock file, it has no permissions to keep
+other users out, and no cleaner of /tmp or /dev/shm can delete it during a long job.
 """
 
 import errno
@@ -31,9 +31,9 @@ def take_lock(uuid: str) -> socket.socket | None:
 
 
 def locked_gpus(*, but_ours: bool = False) -> set[str]:
-    """List the locked UUIDs without touching a lock.
+    """List the locked UUIDs without taking a lock.
 
-    `but_ours` leaves out those held by this process or by one that it descends from.
+    `but_ours` omits those held by this process or its ancestors.
     """
     try:
         table = Path("/proc/net/unix").read_text(errors="replace")

@@ -33,9 +33,9 @@ class GpuUsage:
     memory_total_mib: int | None
     readings: int
     missed: int
-    """How many of the `readings` lacked a figure. A missing figure is in no mean."""
+    """Readings that lacked a value. Missing values are left out of the means."""
     fault: str | None
-    """Why the last of those did."""
+    """Why the last missed reading failed."""
 
     def __str__(self) -> str:
         utilisation = memory = "unknown"
@@ -49,8 +49,8 @@ class GpuUsage:
         return text
 
 
-class _Track:
-    """What has been read of one GPU."""
+class _GpuHistory:
+    """The readings of one GPU."""
 
     def __init__(self, uuid: str, interval: float) -> None:
         self.uuid = uuid
@@ -88,9 +88,9 @@ class _Track:
 
 
 class GpuMonitor:
-    """Reads GPUs every `interval` seconds while its `with` block runs; by default, the visible.
+    """Polls GPUs (by default the visible ones) every `interval` seconds inside a `with` block.
 
-    A reading that fails is counted and explained in the summary, and never disturbs the job.
+    A failed reading is counted and explained in the summary, and never disturbs the job.
     """
 
     def __init__(self, uuids: Sequence[str] | None = None, interval: float = 1.0) -> None:
@@ -106,7 +106,7 @@ class GpuMonitor:
                 fix="Give the `uuid` of each GPU from `list_gpus()`, or nothing for all of them.",
             )
         self.interval = interval
-        self._tracks = {uuid: _Track(uuid, interval) for uuid in uuids}
+        self._tracks = {uuid: _GpuHistory(uuid, interval) for uuid in uuids}
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="GPU monitor", daemon=True)
@@ -151,14 +151,11 @@ class GpuMonitor:
         with self._lock:
             gpus = [
                 {
-                    **asdict(track.usage()),
-                    "utilisation": {
-                        "span": track.utilisation.width,
-                        **track.utilisation.columns(),
-                    },
-                    "memory_mib": {"span": track.memory.width, **track.memory.columns()},
+                    **asdict(gpu.usage()),
+                    "utilisation": {"span": gpu.utilisation.width, **gpu.utilisation.columns()},
+                    "memory_mib": {"span": gpu.memory.width, **gpu.memory.columns()},
                 }
-                for track in self._tracks.values()
+                for gpu in self._tracks.values()
             ]
         seconds = (self._ended or time.monotonic()) - self._origin if self._started else 0
         return {
@@ -187,7 +184,7 @@ class GpuMonitor:
                 return
 
     def _pause(self) -> bool:
-        """Wait for the next tick, so that readings are evenly spaced; true if it is time to end."""
+        """Sleep until the next multiple of the interval. Return True to stop."""
         return self._stop.wait(self.interval - (time.monotonic() - self._origin) % self.interval)
 
     def _record(self, gpus: Sequence[Gpu]) -> None:

@@ -14,12 +14,12 @@ _NOT_OFFERED = (pynvml.NVML_ERROR_NOT_SUPPORTED, *_TOO_OLD)
 
 
 def explain(what: str, error: Any) -> RobofeedError:
-    """Restate an NVMLError with its fix."""
+    """Convert an NVMLError to our error, with a fix."""
     return driver_fault(what, error.value, str(error))
 
 
 def release() -> None:
-    """Undo one initialisation."""
+    """Undo one `nvmlInit`."""
     try:
         pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:

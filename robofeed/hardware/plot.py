@@ -1,4 +1,4 @@
-"""Draw a GPU record."""
+"""Plot GPU utilisation and memory."""
 
 import math
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ def plot_record(record: Mapping[str, Any], target: Path) -> None:
 
 
 def _draw(axes: Axes, series: Mapping[str, Any], scale: float, unit: float, colour: str) -> None:
-    """Draw each span's mean as a step and its range as a band, with gaps where nothing was read."""
+    """Plot each bucket's mean as a step and its range as a band; missing ones are gaps."""
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     if not series["seconds"]:

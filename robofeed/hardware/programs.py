@@ -11,7 +11,7 @@ PATIENCE = 20.0
 
 
 def run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    """Run a program to its end, with its messages in English so that they can be recognised."""
+    """Run a program in the C locale, so that its messages can be parsed."""
     try:
         return subprocess.run(
             command,
@@ -32,7 +32,7 @@ def run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
         raise explain_os_error(error, command[0]) from None
 
 
-def complaint(result: subprocess.CompletedProcess[str]) -> str:
-    """Give what a failed program said, on one line."""
+def error_text(result: subprocess.CompletedProcess[str]) -> str:
+    """Return a failed program's output as one line."""
     said = " ".join((result.stderr.strip() or result.stdout).split()).rstrip(".")
     return said[:300] or f"exit status {result.returncode}"

@@ -1,4 +1,4 @@
-"""What the driver says of a GPU, and what its errors mean."""
+"""GPU readings, and explanations of the driver's error codes."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Gpu:
     uuid: str | None = None
     name: str | None = None
     utilisation: int | None = None
-    """The percentage of the last moment in which a kernel ran."""
+    """Percent of the driver's last sample period in which a kernel ran."""
     memory_used_mib: int | None = None
     memory_free_mib: int | None = None
     memory_total_mib: int | None = None
@@ -62,7 +62,7 @@ _LASTING = {
 
 
 def driver_fault(what: str, code: int, said: str) -> RobofeedError:
-    """Explain a driver's error. One that is not known to last may pass."""
+    """Convert a driver error code to our error. Unknown codes are retried."""
     if code in _LASTING:
         cause, fix = _LASTING[code]
         return RobofeedError(f"{what}: {cause}.", fix=fix)
@@ -70,7 +70,7 @@ def driver_fault(what: str, code: int, said: str) -> RobofeedError:
 
 
 def mig_fault() -> RobofeedError:
-    """Explain why a partitioned GPU is never idle."""
+    """Return the error for a GPU in MIG mode."""
     return RobofeedError(
         "MIG is on, under which the driver reports no utilisation.",
         fix="Use a GPU without MIG.",

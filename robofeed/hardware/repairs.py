@@ -1,4 +1,4 @@
-"""Change a CAN interface, with privilege only where the kernel asks for it."""
+"""Reconfigure a CAN interface, using sudo only if the kernel refuses."""
 
 import os
 import pwd
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from robofeed.errors import PassingFault, RobofeedError
 from robofeed.hardware.links import CanStatus, find_ip
-from robofeed.hardware.programs import complaint, run
+from robofeed.hardware.programs import error_text, run
 from robofeed.hardware.settings import CanBus
 
 # The kernel reports the bitrate that the controller's clock can make, such as 999,999.
@@ -21,7 +21,7 @@ def has_bitrate(link: CanStatus, bitrate: int) -> bool:
 
 
 def plan_repair(link: CanStatus, bus: CanBus) -> list[list[str]]:
-    """List the commands that would put the interface right; none if it is, or if none can."""
+    """List the commands that would repair the interface; none if it is fine or none helps."""
     down, up, up_at_bitrate = _commands(bus)
     # Setting a bitrate that is already right would discard a sample point that someone chose.
     start = up if link.kind != "can" or has_bitrate(link, bus.bitrate) else up_at_bitrate
@@ -45,13 +45,13 @@ def apply_repair(commands: Sequence[list[str]], bus: CanBus) -> None:
             result = run([sudo, "-n", *command])
             # `ip` exits with 2 when the kernel refuses, even if sudo has printed a warning.
             if result.returncode == 1 and ("sudo" in result.stderr or "Sorry" in result.stderr):
-                raise _needs_privilege(commands[position:], bus, complaint(result))
+                raise _needs_privilege(commands[position:], bus, error_text(result))
         if result.returncode:
-            raise _refused(command, complaint(result))
+            raise _refused(command, error_text(result))
 
 
-def spell(commands: Sequence[list[str]], *, prefix: str = "") -> str:
-    """Write commands as one line to paste into a shell."""
+def shell_line(commands: Sequence[list[str]], *, prefix: str = "") -> str:
+    """Join commands into one shell line."""
     return " && ".join(prefix + shlex.join(command) for command in commands)
 
 
@@ -72,7 +72,7 @@ def _needs_privilege(commands: Sequence[list[str]], bus: CanBus, cause: str) -> 
     allowed = ", ".join(" ".join(command) for command in _commands(bus))
     return RobofeedError(
         f"Changing it needs root ({cause}).",
-        fix=f"Run: {spell(commands, prefix='sudo ')}\n"
+        fix=f"Run: {shell_line(commands, prefix='sudo ')}\n"
         "To let robofeed do so, add this line with `sudo visudo -f /etc/sudoers.d/robofeed`:\n"
         f"{user} ALL=(root) NOPASSWD: {allowed}",
     )

@@ -1,4 +1,4 @@
-"""A series of readings in bounded memory, whose mean and maximum stay exact."""
+"""A downsampled time series in bounded memory, with exact mean and maximum."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,15 @@ MOST_SPANS = 1024
 
 
 @dataclass
-class Span:
-    """The readings of one stretch of time."""
+class Bucket:
+    """Aggregates of one time bucket."""
 
     count: int
     total: int
     least: int
     most: int
 
-    def absorb(self, other: "Span") -> None:
+    def merge(self, other: "Bucket") -> None:
         self.count += other.count
         self.total += other.total
         self.least = min(self.least, other.least)
@@ -22,11 +22,11 @@ class Span:
 
 
 class Series:
-    """Readings gathered into spans of `width` seconds, which doubles as time goes on."""
+    """Readings in buckets of `width` seconds. The width doubles as the series grows."""
 
     def __init__(self, width: float) -> None:
         self.width = width
-        self._spans: dict[int, Span] = {}
+        self._spans: dict[int, Bucket] = {}
 
     def add(self, seconds: float, value: int) -> None:
         """Record a reading, taken `seconds` after the start."""
@@ -35,7 +35,7 @@ class Series:
             narrow, self._spans = self._spans, {}
             for position, span in narrow.items():
                 self._put(position // 2, span)
-        self._put(int(seconds // self.width), Span(1, value, value, value))
+        self._put(int(seconds // self.width), Bucket(1, value, value, value))
 
     @property
     def count(self) -> int:
@@ -51,7 +51,7 @@ class Series:
         return max((span.most for span in self._spans.values()), default=None)
 
     def columns(self) -> dict[str, list[float]]:
-        """Give each span that has a reading: its start, and its readings' count, mean and range."""
+        """Return start time, count, mean, min and max of each non-empty bucket."""
         spans = dict(sorted(self._spans.items()))
         return {
             "seconds": [round(position * self.width, 6) for position in spans],
@@ -61,8 +61,8 @@ class Series:
             "max": [span.most for span in spans.values()],
         }
 
-    def _put(self, position: int, span: Span) -> None:
+    def _put(self, position: int, span: Bucket) -> None:
         if position in self._spans:
-            self._spans[position].absorb(span)
+            self._spans[position].merge(span)
         else:
             self._spans[position] = span

@@ -1,4 +1,4 @@
-"""What a profile may ask of the rig."""
+"""A profile's CAN and GPU settings."""
 
 import re
 

@@ -3,7 +3,7 @@
 import re
 
 from robofeed.errors import RobofeedError
-from robofeed.hardware.programs import complaint, run
+from robofeed.hardware.programs import error_text, run
 from robofeed.hardware.readings import Gpu, GpuProcess, driver_fault, mig_fault
 
 _NUMBERS = ("utilization.gpu", "memory.used", "memory.free", "memory.total")
@@ -21,7 +21,6 @@ _CODES = {
 
 
 def read_gpus(program: str) -> list[Gpu]:
-    """Read every GPU."""
     rows = _query(program, "gpu", _GPU_FIELDS)
     processes: dict[str, list[GpuProcess]] = {}
     for uuid, pid, memory in _query(program, "compute-apps", _PROCESS_FIELDS):
@@ -53,7 +52,7 @@ def _query(program: str, subject: str, fields: tuple[str, ...]) -> list[list[str
         [program, f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits"]
     )
     if result.returncode:
-        raise driver_fault(f"{program} failed", result.returncode, complaint(result))
+        raise driver_fault(f"{program} failed", result.returncode, error_text(result))
     rows = []
     for line in filter(str.strip, result.stdout.splitlines()):
         rows.append([cell.strip() for cell in line.split(",", len(fields) - 1)])

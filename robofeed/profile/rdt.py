@@ -27,7 +27,7 @@ _SETTINGS = {
 
 
 def is_rdt_config(file: Path) -> bool:
-    """Tell RDT's base.yaml, under any name, or a list of datasets beside it, from a profile."""
+    """Whether a file is RDT's base.yaml (under any name) or a dataset list beside it."""
     if file.name.endswith(_LIST_SUFFIX):
         return (file.parent / _BASE).is_file()
     try:
@@ -37,7 +37,7 @@ def is_rdt_config(file: Path) -> bool:
 
 
 def mixture_file(base: Path, dataset_type: str) -> Path:
-    """Give the file that stands for `pretrain` or `finetune` as a profile."""
+    """Return RDT's dataset list for `pretrain` or `finetune`."""
     file = base.with_name(f"{dataset_type}{_LIST_SUFFIX}")
     if not file.is_file() or not base.samefile(base.with_name(_BASE)):
         known = [f.name.removesuffix(_LIST_SUFFIX) for f in base.parent.glob(f"*{_LIST_SUFFIX}")]
@@ -49,7 +49,7 @@ def mixture_file(base: Path, dataset_type: str) -> Path:
 
 
 def rdt_settings(file: Path) -> dict[str, Any]:
-    """Give a profile's content. base.yaml itself stands for the pre-training mixture."""
+    """Translate RDT's config to a profile dict. base.yaml means the pre-training mixture."""
     is_list = file.name.endswith(_LIST_SUFFIX)
     kind = file.name.removesuffix(_LIST_SUFFIX) if is_list else "pretrain"
     base = file.with_name(_BASE) if is_list else file

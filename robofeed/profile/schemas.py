@@ -17,7 +17,7 @@ MODELS: dict[str, type[Settings]] = {"profile.schema.json": Profile, "recipe.sch
 _NULL = {"type": "null"}
 
 
-class _ForEditors(GenerateJsonSchema):
+class _Draft7Schema(GenerateJsonSchema):
     """Writes draft 7, which editors read best, with each key's docstring as its description."""
 
     schema_dialect = "http://json-schema.org/draft-07/schema#"
@@ -48,14 +48,14 @@ class _ForEditors(GenerateJsonSchema):
 
 
 def _forms(schema: JsonSchemaValue) -> list[JsonSchemaValue]:
-    """List the alternatives, however they are nested."""
+    """Flatten nested `anyOf` alternatives."""
     if list(schema) != ["anyOf"]:
         return [schema]
     return [form for choice in schema["anyOf"] for form in _forms(choice)]
 
 
 def _docstrings(model: type) -> dict[str, str]:
-    """Give the text below each field. Pydantic's own way would parse the source at every start."""
+    """Return the fields' docstrings. Pydantic's option would parse source on every start."""
     [definition] = ast.parse(inspect.getsource(model)).body
     return {
         ast.unparse(field.target): ast.literal_eval(below.value)
@@ -65,9 +65,9 @@ def _docstrings(model: type) -> dict[str, str]:
 
 
 def schema_text(model: type[Settings]) -> str:
-    schema = model.model_json_schema(schema_generator=_ForEditors)
+    schema = model.model_json_schema(schema_generator=_Draft7Schema)
     return (
-        json.dumps({"$schema": _ForEditors.schema_dialect, **schema}, indent=1, sort_keys=True)
+        json.dumps({"$schema": _Draft7Schema.schema_dialect, **schema}, indent=1, sort_keys=True)
         + "\n"
     )
 

@@ -11,23 +11,20 @@ from robofeed.recipes.model import CATALOGUE, Recipe, catalogue_names, load_reci
 
 
 def fitting(recording: Recording) -> list[str]:
-    """Name the recipes whose keys, widths and cameras a recording has, the likeliest first.
+    """List the recipes that match a recording's keys, widths and cameras, likeliest first.
 
-    Many RLDS datasets have the same keys and mean different things by them, so there the
-    dataset's name, which TFDS puts on every file, must be the recipe's too.
+    Many RLDS datasets use the same keys with different meanings, so for RLDS the dataset's name,
+    which TFDS puts in every file name, must match too.
     """
     words = set(re.findall(r"\w+", f"{recording.part.file.path} {recording.entry.id}"))
     named = [name for name in catalogue_names() if name.rpartition("/")[2] in words]
-    others = (
-        []
-        if recording.conventions.layout == "rlds"
-        else sorted(set(catalogue_names()) - set(named))
-    )
-    return [name for name in named + others if _fits(recording, name)]
+    if recording.conventions.layout != "rlds":
+        named += sorted(set(catalogue_names()) - set(named))
+    return [name for name in named if _fits(recording, name)]
 
 
 def advice(recording: Recording) -> str:
-    """Say which recipes fit, as a sentence to add to a fix; empty where none does."""
+    """Return a sentence that names the matching recipes, for an error's fix; or an empty string."""
     found = fitting(recording)
     if not found:
         return ""

@@ -1,4 +1,4 @@
-"""Steps for grippers that a linkage drives."""
+"""Recipe steps for linkage-driven grippers."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from robofeed.images.frames import Array
 def crank_angle(
     positions: Array, *, crank: float, rod: float, low: float = 0, high: float = 1
 ) -> Array:
-    """Give the angle of the crank that puts a slider at each position, by the law of cosines.
+    """Convert slider positions to crank angles, by the law of cosines.
 
-    The angle is in radians from square to the slide, and `low` and `high` become 0 and 1.
-    A position that the linkage cannot reach has the nearest angle.
+    The angle is in radians from the slide's perpendicular, rescaled so that `low` and `high`
+    become 0 and 1. Unreachable positions are clamped.
     """
     reach = positions.astype(np.float64)
     sine = (reach + (crank - rod) * (crank + rod) / reach) / (2 * crank)

@@ -1,4 +1,4 @@
-"""Recipe steps written in Python, our own and those that packages offer as entry points."""
+"""Python recipe steps: built-in ones, and plug-ins from entry points."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -17,7 +17,7 @@ _OUR_OWN: dict[str, Callable[..., object]] = {"crank_angle": crank_angle}
 
 
 def apply_step(recording: Recording, key: str, plug_in: PlugIn, values: Array) -> Array:
-    """Call a step on [rows, columns], and check that it gives back a row for each row."""
+    """Call a step on [rows, columns], and check that it returns as many rows."""
     step, what = _load(plug_in.name), f"the step '{plug_in.name}'"
     fix = "Correct the step, or its `options` in the recipe."
     try:

@@ -1,4 +1,4 @@
-"""Convert rotations between their usual forms, by way of unit quaternions (x, y, z, w)."""
+"""Convert between rotation representations, through unit quaternions (x, y, z, w)."""
 
 from itertools import product
 
@@ -16,14 +16,14 @@ WIDTHS = {
     # Lower case turns about the fixed axes, and upper case about the body's own.
     **{f"euler_{axes}": 3 for lower in _SEQUENCES for axes in (lower, lower.upper())},
 }
-"""Each form, and how many numbers it has."""
+"""Columns of each representation."""
 
 _SHORTEST = 1e-6
 _GIMBAL_LOCK = 1e-7
 
 
 def convert(values: Array, source: str, target: str) -> Array:
-    """Convert each row, in float64. NaN stays NaN; a row that is no rotation is a `ValueError`."""
+    """Convert each row, in float64. NaN stays NaN; an invalid rotation raises `ValueError`."""
     with np.errstate(invalid="ignore"):  # Infinity becomes NaN, which the caller reports.
         return _write(_read(values.astype(np.float64), source), target)
 
@@ -61,7 +61,7 @@ def _write(quaternions: Array, form: str) -> Array:
 
 
 def _fixed_axes(form: str) -> tuple[list[int], slice]:
-    """Give a sequence as turns about the fixed axes, and the order of its angles in those."""
+    """Return an Euler sequence's extrinsic axes, and the slice that orders its angles."""
     letters = form.removeprefix("euler_")
     order = slice(None, None, -1 if letters.isupper() else 1)
     return ["xyz".index(letter) for letter in letters.lower()][order], order
@@ -93,7 +93,7 @@ def _from_matrix(matrices: Array) -> Array:
 
 
 def _to_euler(quaternions: Array, i: int, j: int, last: int) -> Array:
-    """Find the turns about three fixed axes, by the method of Bernardes and Viollet (2022)."""
+    """Return extrinsic Euler angles, by the method of Bernardes and Viollet (2022)."""
     k = 3 - i - j
     parity = 1 if (j - i) % 3 == 1 else -1
     a, b, c, d = quaternions[:, 3], quaternions[:, i], quaternions[:, j], parity * quaternions[:, k]

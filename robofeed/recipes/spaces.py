@@ -1,4 +1,4 @@
-"""A space is a vector that several robots share. It places values, and never changes one."""
+"""Spaces: state and action vector layouts that several robots share."""
 
 import re
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from robofeed.errors import UsageError, suggest
 from robofeed.support.config import SHIPPED, Settings, find_config, load_settings
 
 PAD = "pad"
-"""Stands for no shared space: samples are only padded to the widest dataset."""
+"""No shared space: samples are only padded to the widest dataset."""
 
 
 class Space(Settings):
@@ -29,7 +29,7 @@ class Space(Settings):
         return self
 
     def locate(self, placed: Sequence[tuple[str, str | None, int]]) -> list[int]:
-        """Give the dimensions of pieces, each given as its key, its place and its width."""
+        """Return the dimensions occupied by pieces, each given as (key, place, width)."""
         dimensions: list[int] = []
         for key, place, width in placed:
             if place is None:
@@ -56,7 +56,7 @@ class Space(Settings):
 
 
 def load_space(space: str | Path | None, base: Path = Path()) -> Space | None:
-    """Take a shipped space by name, or one from a YAML file."""
+    """Load a shipped space by name, or a YAML file."""
     if space is None or space == PAD:
         return None
     file = find_config(str(space), kind="space", shipped=SHIPPED / "spaces", base=base)

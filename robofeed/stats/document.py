@@ -1,4 +1,4 @@
-"""Our statistics document, from which every trainer's file is exported."""
+"""The statistics JSON document, from which every trainer's file is exported."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,13 +26,13 @@ class Document:
     shares: Mapping[str, float] = field(default_factory=dict)
     """Each dataset's share of the training samples."""
     missing: Mapping[str, str] = field(default_factory=dict)
-    """The datasets that belong here and are not, each with the reason."""
+    """Datasets whose statistics are missing, with the reason."""
     drift: Drift | None = None
-    """Only in the run that made the comparison."""
+    """Set by `--compare`; not loaded from a file."""
 
     @cached_property
     def hazards(self) -> list[Hazard]:
-        """Those of each dataset, and of the mixture of several."""
+        """Normalisation warnings of each dataset and of the mixture."""
         pooled = [self.mixture] if self.mixture and len(self.datasets) > 1 else []
         return [found for s in (*self.datasets.values(), *pooled) for found in find_hazards(s)]
 
@@ -49,7 +49,7 @@ class Document:
         }
 
     def choose(self, dataset: str | None, where: str) -> Statistics:
-        """Give a dataset's statistics; or with None the only dataset's, or else the mixture's."""
+        """Return a dataset's statistics. None means the only dataset, or the mixture."""
         if dataset in self.datasets:
             return self.datasets[str(dataset)]
         if absent := [name for name in self.missing if dataset in (name, None)]:
@@ -89,13 +89,13 @@ class Document:
 
 
 def check_replaceable(file: Path) -> None:
-    """Refuse a destination that holds anything but statistics of ours."""
+    """Refuse to overwrite anything but a statistics document."""
     if file.exists() and file.stat().st_size:
         read_document(file, schema=SCHEMA, version=VERSION, fix=LEFT_ALONE)
 
 
 def is_complete(file: Path) -> bool:
-    """Tell whether a file holds statistics from which no dataset is missing."""
+    """Whether a statistics file exists and has no missing dataset."""
     if not (file.exists() and file.stat().st_size):
         return False
     return not read_document(file, schema=SCHEMA, version=VERSION, fix=LEFT_ALONE).get("missing")

@@ -1,4 +1,4 @@
-"""Which dimensions differ from those of earlier statistics."""
+"""Detect drift from earlier statistics."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,10 +10,10 @@ from robofeed.stats.moments import is_flat
 from robofeed.stats.results import Statistics, Summary
 
 MEAN_SHIFT = 0.5
-"""A mean has drifted once it has moved by this many of the earlier standard deviations."""
+"""Threshold for a mean's shift, in old standard deviations."""
 
 STD_RATIO = 1.5
-"""A std has drifted once it has grown or shrunk by this factor."""
+"""Threshold for a std's growth or shrinkage factor."""
 
 
 class Change(NamedTuple):
@@ -35,7 +35,7 @@ class Drift:
 
     since: str
     compared: int = 0
-    """How many dimensions."""
+    """Number of dimensions compared."""
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What could not be compared, or differs in other ways."""
@@ -45,7 +45,7 @@ class Drift:
 
 
 def compare(old: Mapping[str, Statistics], new: Mapping[str, Statistics], since: str) -> Drift:
-    """Compare datasets of the same name, or a single one with another whatever their names."""
+    """Compare datasets by name. With one on each side, names are ignored."""
     drift = Drift(since)
     if len(old) == len(new) == 1:
         old = dict(zip(new, old.values(), strict=True))

@@ -1,4 +1,4 @@
-"""Dimensions that would blow up when they are normalised."""
+"""Warn of dimensions that normalisation would blow up."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -23,7 +23,7 @@ CAUSES = {
 
 
 class Hazard(NamedTuple):
-    """The dimensions of one series that share a cause, which is a key of `CAUSES`."""
+    """A warning about some dimensions of a series. `kind` is a key of `CAUSES`."""
 
     dataset: str
     series: str
@@ -38,7 +38,7 @@ class Hazard(NamedTuple):
 
 
 def find_hazards(statistics: Statistics) -> Iterator[Hazard]:
-    """Look at state, action and the arrays asked for by name; without the first two, at all."""
+    """Check state, action and requested arrays; all arrays if state or action is missing."""
     asked = {"state", "action", *(f"arrays/{key}" for key in statistics.about["options"]["arrays"])}
     complete = "state" in statistics.series and "action" in statistics.series
     for name, summary in statistics.series.items():
@@ -50,7 +50,7 @@ def find_hazards(statistics: Statistics) -> Iterator[Hazard]:
 
 
 def hazard_kinds(summary: Summary) -> Array:
-    """Give each dimension's first cause, or an empty text."""
+    """Return each dimension's first matching key of `CAUSES`, or an empty string."""
     low, high = summary.quantile([0.01, 0.99])
     reach = np.maximum(summary.max - summary.mean, summary.mean - summary.min)
     beyond = np.maximum(summary.max - high, low - summary.min)

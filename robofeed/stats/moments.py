@@ -1,4 +1,4 @@
-"""Moments of each episode in float64, and their merger, which no order of files can change."""
+"""Per-episode moments in float64, and an order-independent merge."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,11 @@ import numpy as np
 from robofeed.images.frames import Array
 
 TINY = 1e-8
-"""RDT's statistics take a value this small for zero, so such values are counted apart."""
+"""RDT's threshold for zero. Values above it are counted separately."""
 
 MOMENTS = 7
-"""Rows of `episode_moments`: origin, mean above it, sum of squared deviations, minimum, maximum,
-and how many values are not zero, and not tiny."""
+"""Rows of `episode_moments`: first value, mean minus first value, sum of squared deviations,
+minimum, maximum, non-zero count, and count above `TINY`."""
 
 _BLOCK_VALUES = 1 << 14
 
@@ -28,9 +28,9 @@ class Merged(NamedTuple):
     above_tiny: Array
 
 
-@np.errstate(over="ignore", invalid="ignore")  # An overflow is named once it is merged.
+@np.errstate(over="ignore", invalid="ignore")  # Overflow is reported after the merge.
 def episode_moments(columns: Array, rows: Array) -> Array:
-    """Summarise episodes that lie end to end in [D, N], as [D, MOMENTS, episodes]."""
+    """Reduce concatenated episodes [D, N] to moments [D, MOMENTS, episodes]."""
     # Flat, so that an episode is summed in the same way whatever lies beside it.
     values, sizes = columns.ravel(), np.tile(rows, len(columns))
     starts = np.cumsum(sizes) - sizes
@@ -60,7 +60,7 @@ def _counts(flags: tuple[Array, ...], starts: Array) -> tuple[Array, ...]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def merge(moments: Array, rows: Array) -> Merged:
-    """Merge [D, MOMENTS, episodes]. A constant has its value, and a std of 0."""
+    """Merge [D, MOMENTS, episodes]. A constant gets its exact value and a std of 0."""
     origins, means, squares, lows, highs, nonzero, above_tiny = moments.swapaxes(0, 1)
     count, low, high = int(rows.sum()), lows.min(axis=1), highs.max(axis=1)
     centre = np.clip(_total(rows * (origins + means)) / count, low, high)
@@ -73,7 +73,7 @@ def merge(moments: Array, rows: Array) -> Merged:
 
 
 def is_flat(centre: Array, spread: Array) -> Array:
-    """Tell where a spread is no more than float32's rounding, which is not worth magnifying."""
+    """Whether each spread is within float32 rounding error of zero."""
     return np.asarray(spread <= TINY + 2.0**-23 * np.abs(centre))
 
 

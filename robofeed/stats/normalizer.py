@@ -1,4 +1,4 @@
-"""`Normalizer`: the one definition of normalised values, for training and for the robot."""
+"""`Normalizer`: normalise and unnormalise values, in training and on the robot."""
 
 import sys
 from dataclasses import dataclass, field
@@ -112,7 +112,7 @@ class Normalizer:
         return cast(Values, _masked(given * scale + fine + coarse, mask))
 
     def _operands(self, values: Any) -> tuple[Any, Any, Any, Any]:
-        """Give the values, the offset in two parts and the scale, all of the values' kind."""
+        """Return values, the offset's high and low parts, and scale, in one dtype and device."""
         if tensor := _is_tensor(values):
             double = values.dtype == sys.modules["torch"].float64
             values = values if double else values.float()

@@ -1,7 +1,7 @@
 """Exact quantiles of columns of any length, in bounded memory.
 
-A short column is sorted. A long one is read several times: each pass counts the next bits of the
-values that could still be the ones wanted, until those left are few enough to sort.
+A short column is sorted. A long one uses radix selection: each pass counts the next bits of the
+remaining candidates, until they are few enough to sort.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +16,14 @@ IN_MEMORY_VALUES = 4_000_000
 _FIRST_BITS = 18
 _LATER_BITS = 11
 _FINISH_COST = 8
-"""How many times the memory a value takes in `_finish` that it takes in a sorted column."""
+"""Memory per value in `_finish`, as a multiple of that in a sorted column."""
 _SIGN = np.uint64(1 << 63)
 
 
 class Columns(NamedTuple):
-    """Some dimensions of one dataset, which can be read again and again in blocks [D, rows].
+    """Some dimensions of one dataset, re-readable in blocks [D, rows].
 
-    Only a single dimension may have more than `IN_MEMORY_VALUES` rows. A block may be sorted
-    where it lies.
+    With more than `IN_MEMORY_VALUES` rows, D must be 1. Blocks may be sorted in place.
     """
 
     blocks: Callable[[], Iterator[Array]]
@@ -59,7 +58,7 @@ def _joined(blocks: Iterator[Array], size: int) -> Array:
 
 
 def quantiles(columns: Columns, levels: Sequence[float]) -> Array:
-    """Give what `np.quantile` gives in float64, as [levels, D]."""
+    """Return `np.quantile` in float64, as [levels, D]."""
     positions = np.asarray(levels, np.float64) * (columns.size - 1)
     below = np.floor(positions)
     ranks = np.concatenate([below, np.minimum(below + 1, columns.size - 1)])
@@ -77,7 +76,7 @@ def quantiles(columns: Columns, levels: Sequence[float]) -> Array:
 def weighted_quantiles(
     columns: Sequence[Columns], shares: Sequence[float], levels: Sequence[float]
 ) -> Array:
-    """Give the smallest values at or below which lies each level of a mixture of one dimension."""
+    """Return weighted quantiles (`inverted_cdf`) of one dimension over several datasets."""
     weights = [share / column.size for column, share in zip(columns, shares, strict=True)]
     # A hair lower, so that rounding cannot carry a level past a value that meets it exactly.
     targets = np.asarray(levels, np.float64) * sum(shares) * (1 - 1e-12)
@@ -132,7 +131,7 @@ def _finish(
     prefixes: Array,
     known: int,
 ) -> Array:
-    """Sort the values that are left, and give the whole key for each target."""
+    """Sort the remaining candidates, and return the full 64-bit key for each target."""
     groups = np.unique(prefixes)
     tallies = [
         np.unique(
@@ -156,7 +155,7 @@ def _finish(
 
 
 def _reach(masses: Array, target: float) -> tuple[int, float]:
-    """Give the index at which the running total reaches the target, and what is left to reach."""
+    """Return the index where the cumulative sum reaches `target`, and the remainder."""
     running = np.cumsum(masses)
     at = min(int(np.searchsorted(running, target)), len(masses) - 1)
     return at, target - (running[at - 1] if at else 0.0)

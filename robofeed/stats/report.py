@@ -1,4 +1,4 @@
-"""A statistics document as one HTML page, with no script and nothing to fetch."""
+"""The statistics report: one self-contained HTML page with no script."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ _LABELS = {"small_std": "std near 0", "small_range": "q99 ≈ q01"}
 
 
 def check_replaceable(file: Path) -> None:
-    """Refuse a destination that holds anything but a report of ours."""
+    """Refuse to overwrite anything but a statistics report."""
     if file.exists():
         with file.open("rb") as opened:
             if opened.read(len(_START)) not in (b"", _START.encode()):

@@ -1,4 +1,4 @@
-"""Statistics as values, and as they stand in our JSON document."""
+"""`Statistics` and `Summary`, and their JSON form."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -98,7 +98,7 @@ class Statistics:
     series: Mapping[str, Summary] = field(repr=False)
     """Under `state`, `action` and `arrays/KEY`."""
     about: Mapping[str, Any] = field(repr=False)
-    """What they were computed from; docs/stored-formats.md lists the keys."""
+    """Provenance; docs/stored-formats.md lists the keys."""
 
     @property
     def state(self) -> Summary:

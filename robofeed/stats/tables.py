@@ -14,7 +14,7 @@ _MOST_DATASETS = 3
 
 
 def tables(document: Document) -> Iterator[Table]:
-    """Give each dataset's dimensions where they are few, and else the mixture's."""
+    """Yield a table per dataset if they are few or unpooled, and the mixture's."""
     datasets = list(document.datasets.values())
     if len(datasets) > 1:
         rows = [
@@ -50,7 +50,7 @@ def _share(document: Document, name: str) -> str:
 
 
 def describe(statistics: Statistics) -> str:
-    """Say in a line what these statistics are of."""
+    """Return a one-line title: name, size and options."""
     title = (
         f"{statistics.name}: {counted(statistics.episodes, 'episode')}, "
         f"{counted(statistics.steps, 'step')}"

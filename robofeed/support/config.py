@@ -1,4 +1,4 @@
-"""Read the files that people write, with errors that name the file, the line and the key."""
+"""Load YAML and JSON settings, with errors that name the file, the line and the key."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _TEXT = "tag:yaml.org,2002:str"
 
 
 class Settings(BaseModel):
-    """The base of everything that users write in YAML: frozen, and strict about its keys."""
+    """Base class of user-written settings: frozen, and rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -52,9 +52,9 @@ Model = TypeVar("Model", bound=Settings)
 
 
 class Shorthand:
-    """Annotates a type that may also be written in a shorter form, which `expand` spells out.
+    """Annotates a type that also has a short form, which `expand` converts to the full one.
 
-    `form` gives the JSON Schema of the short form from that of the full one.
+    `form` derives the short form's JSON Schema from the full one's.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Shorthand:
 
 
 def listed(value: Any) -> Any:
-    """Let one item stand for a list of one."""
+    """Wrap a single item in a list."""
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
@@ -82,7 +82,7 @@ ONE_OR_MORE = Shorthand(listed, lambda array: array["items"])
 
 
 def text_as(key: str) -> Shorthand:
-    """Let bare text stand for a mapping with that text under `key`."""
+    """Accept a string as shorthand for `{key: string}`."""
     return Shorthand(
         lambda value: {key: value} if isinstance(value, str) else value,
         lambda _: {"type": "string"},
@@ -90,7 +90,7 @@ def text_as(key: str) -> Shorthand:
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML that refuses duplicate keys and reads numbers as people mean them."""
+    """A YAML loader that rejects duplicate keys and fixes YAML 1.1's number parsing."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -123,7 +123,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_json(data: bytes) -> Any:
-    """Parse JSON. A key that is given twice is a `ValueError`, like any other fault in it."""
+    """Parse JSON; a duplicate key raises `ValueError`."""
     return json.loads(data, object_pairs_hook=_without_repeats)
 
 
@@ -135,7 +135,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_yaml(file: Path) -> tuple[Any, yaml.Node | None]:
-    """Give a file's content, and the tree that knows its lines."""
+    """Return a file's content, and its node tree for line numbers."""
     try:
         loader = _Loader(file.read_bytes())
         tree = loader.get_single_node()
@@ -162,7 +162,7 @@ def load_settings(model: type[Model], file: Path) -> Model:
 def check_settings(
     model: type[Model], content: object, origin: str, tree: yaml.Node | None = None
 ) -> Model:
-    """Check parsed content against a model, reporting every fault at once."""
+    """Validate parsed content against a model, reporting all errors at once."""
     try:
         return model.model_validate(content)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""The terminal: results on stdout, progress and logs on stderr. Users' text stays text."""
+"""Terminal output: results on stdout, progress and logs on stderr."""
 
 import logging
 import re
@@ -14,12 +14,12 @@ _log = logging.getLogger("robofeed")
 
 
 def printable(words: str) -> str:
-    """Show the control characters in a name or an instruction, which a terminal would obey."""
+    """Escape control characters, which a terminal would interpret."""
     hidden = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
     return re.sub(hidden, lambda match: ascii(match[0])[1:-1], words)
 
 
-class _Terminal(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "to_terminal", True):
             label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
@@ -28,8 +28,8 @@ class _Terminal(logging.Handler):
 
 
 def log_to_terminal() -> None:
-    if not any(isinstance(handler, _Terminal) for handler in _log.handlers):
-        _log.addHandler(_Terminal())
+    if not any(isinstance(handler, _StderrHandler) for handler in _log.handlers):
+        _log.addHandler(_StderrHandler())
     _log.setLevel(logging.INFO)
     _log.propagate = False
 
@@ -57,7 +57,7 @@ def print_table(content: text.Table) -> None:
 
 @contextmanager
 def progress(label: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """Show a bar on a terminal; elsewhere, log a line now and then."""
+    """Yield a `(done, total)` callback: a bar on a terminal, else periodic log lines."""
     if not sys.stderr.isatty():
         logged = time.monotonic()
 

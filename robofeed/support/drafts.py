@@ -1,4 +1,4 @@
-"""A folder for one run's unfinished files, which a killed run's workers cannot reach."""
+"""A per-run temporary folder for unfinished files."""
 
 import secrets
 import shutil
@@ -11,10 +11,10 @@ from robofeed.support.files import is_draft
 
 @contextmanager
 def drafts_in(folder: Path) -> Iterator[Path]:
-    """Clear away earlier drafts, and give a hidden folder that goes when the block ends.
+    """Delete earlier drafts, and yield a hidden temporary folder.
 
-    The caller holds the folder's lock. Workers write only here, and the caller renames what they
-    finish, so those that outlive a killed run can neither publish nor disturb anything.
+    The caller holds the folder's lock and renames finished files out. Workers write only here, so
+    those that outlive a killed run cannot publish or damage anything.
     """
     for left in filter(is_draft, list(folder.iterdir())):
         if left.is_dir():

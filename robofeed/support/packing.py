@@ -1,4 +1,4 @@
-"""Values as raw bytes with a JSON description, which is how stores and buffers avoid pickle."""
+"""Serialise values as raw bytes plus a JSON description, without pickle."""
 
 import json
 from typing import Any
@@ -36,7 +36,7 @@ def pack(value: Any) -> tuple[Description, bytes]:
 
 
 def unpack(description: Description, data: bytes) -> Any:
-    """Undo `pack`. An array is writable, and shares its memory with nothing."""
+    """Undo `pack`. Arrays are writable copies."""
     kind = description["type"]
     if kind == "text":
         return data.decode(errors="surrogatepass")
@@ -66,7 +66,7 @@ def dtype_name(description: Description) -> str:
 
 
 def _describe(dtype: np.dtype[Any]) -> Any:
-    """Give a type's name, which sheds the metadata that h5py attaches, or a record's layout."""
+    """Describe a dtype as JSON, dropping the metadata that h5py attaches."""
     if dtype.subdtype:
         return [_describe(dtype.subdtype[0]), dtype.subdtype[1]]
     if dtype.fields is None:

@@ -1,4 +1,4 @@
-"""What the HTML pages share. Users' text stays text in them."""
+"""CSS and escaped HTML helpers for the reports."""
 
 from collections.abc import Sequence
 from html import escape

@@ -1,4 +1,4 @@
-"""Numbers and tables as people read them."""
+"""Format sizes, counts and tables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

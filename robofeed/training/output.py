@@ -1,4 +1,4 @@
-"""A job's output as lines: whole for the log file, and thinned out for Prefect."""
+"""Log a job's output: every line to the log file, and rate-limited to Prefect."""
 
 import logging
 import time
@@ -11,8 +11,8 @@ _LAST_LINES = 15
 _log = logging.getLogger(__name__)
 
 
-class Transcript:
-    """Keeps the last drawing of each line, so that a progress bar becomes one line.
+class JobLog:
+    """Keeps the text after each line's last carriage return, so a progress bar is one line.
 
     Lines go to the logger in batches whose interval grows with the job's age, so that a week of
     output makes a few thousand records.

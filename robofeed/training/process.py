@@ -1,4 +1,4 @@
-"""Run the training command, and leave none of its processes behind."""
+"""Run the training command, and end all its processes afterwards."""
 
 import os
 import selectors
@@ -15,19 +15,19 @@ from typing import NamedTuple
 import psutil
 
 from robofeed.errors import UsageError
-from robofeed.training.output import Transcript
+from robofeed.training.output import JobLog
 
 THIS_PYTHON = "{python}"
-"""In a command, stands for the interpreter that runs robofeed."""
+"""Placeholder in a command for robofeed's interpreter."""
 
 GRACE_SECONDS = 10.0
 """How long a job has between SIGTERM and SIGKILL, to save its work."""
 
 _POLL_SECONDS = 0.1
-_CENSUS_SECONDS = 2.0
+_SCAN_SECONDS = 2.0
 
 
-class Ending(NamedTuple):
+class JobResult(NamedTuple):
     """How a job ended. A negative status is the signal that killed it."""
 
     status: int
@@ -59,11 +59,11 @@ def run_job(
     descriptors: Sequence[int] = (),
     should_stop: Callable[[], bool] = lambda: False,
     tick: Callable[[], None] = lambda: None,
-) -> Ending:
-    """Run a command to its end, passing its output on to ours and into the log."""
+) -> JobResult:
+    """Run a command, copying its output to our stdout, stderr and the log."""
     with (
         log.open("ab") as file,
-        closing(Transcript(file)) as transcript,
+        closing(JobLog(file)) as job_log,
         subprocess.Popen(
             command,
             env={"PYTHONUNBUFFERED": "1", **os.environ, **environment},
@@ -77,61 +77,61 @@ def run_job(
         for pipe, ours in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, ours)
-        family = _Family(process)
+        tree = _ProcessTree(process)
 
         def relay(seconds: float = _POLL_SECONDS) -> bool:
             ready = selector.select(seconds)
             for key, _ in ready:
                 if data := os.read(key.fd, 1 << 16):
-                    transcript.add(key.fd, data)
+                    job_log.add(key.fd, data)
                     with suppress(BrokenPipeError):  # A closed pager does not end a week's job.
                         key.data.buffer.write(data)
                         key.data.flush()
                 else:
                     selector.unregister(key.fileobj)
-            transcript.tick()
+            job_log.tick()
             return bool(ready)
 
         try:
             while process.poll() is None and not should_stop():
                 relay()
                 tick()
-                family.count(_CENSUS_SECONDS)
+                tree.scan(_SCAN_SECONDS)
             stopped = process.poll() is None
         finally:
-            family.end(relay)
+            tree.end(relay)
         deadline = time.monotonic() + 1
         while relay(0) and time.monotonic() < deadline:
             pass
-    return Ending(process.returncode, stopped, list(transcript.last_lines))
+    return JobResult(process.returncode, stopped, list(job_log.last_lines))
 
 
-class _Family:
-    """A job's process group, and the descendants that left it, as torchrun's workers do."""
+class _ProcessTree:
+    """A job's process group, plus descendants that left it, such as torchrun's workers."""
 
     def __init__(self, leader: subprocess.Popen[bytes]) -> None:
         self._leader = leader
         self._members = {psutil.Process(leader.pid)}
-        self._counted = 0.0
+        self._scanned = 0.0
 
-    def count(self, interval: float = 0.0) -> None:
-        if time.monotonic() - self._counted < interval:
+    def scan(self, interval: float = 0.0) -> None:
+        if time.monotonic() - self._scanned < interval:
             return
-        self._counted, living = time.monotonic(), set(filter(_is_running, self._members))
+        self._scanned, living = time.monotonic(), set(filter(_is_running, self._members))
         for member in [member for member in living if _parent(member) not in living]:
             with suppress(psutil.NoSuchProcess):
                 living.update(member.children(recursive=True))
         self._members = living
 
     def end(self, relay: Callable[[], object]) -> None:
-        self.count()
+        self.scan()
         self._signal(signal.SIGTERM)
         try:
             deadline = time.monotonic() + GRACE_SECONDS
             while any(map(_is_running, self._members)) and time.monotonic() < deadline:
                 relay()
         finally:
-            self.count()
+            self.scan()
             self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:

@@ -1,4 +1,4 @@
-"""Whether a job was kept waiting for its data."""
+"""Report whether a job waited for data."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LOOK_SECONDS = 5.0
 
 
 class FeedWatch:
-    """Follows the time that one job's loader workers wait for the buffer."""
+    """Tracks how long one job's loader workers wait for the buffer."""
 
     def __init__(self, profile: Profile, run_folder: Path) -> None:
         self._buffer = profile.buffer_folder if profile.feed == "buffer" else None
@@ -23,7 +23,7 @@ class FeedWatch:
         self._looked = time.monotonic()
 
     def tick(self) -> None:
-        """Look now and then, as the buffer forgets a worker soon after it ends."""
+        """Poll the counters, since those of a dead worker are soon merged away."""
         if time.monotonic() - self._looked >= _LOOK_SECONDS:
             self._look()
 

@@ -1,7 +1,7 @@
-"""Who is using a buffer, and what each has done.
+"""Liveness and counters of a buffer's producers and consumers.
 
-Every producer and consumer keeps a small file of counters, and holds a lock on it. The lock
-dies with the process, which is how the others know a stale claim, or that no producer is left.
+Each process keeps a locked file of counters. The lock is released when the process dies, so
+others can detect a stale claim, or that no producer is left.
 """
 
 import errno
@@ -52,12 +52,12 @@ class Activity:
         self.save()
 
     def tell(self, fault: RobofeedError) -> None:
-        """Leave word of a fault, which outlives this process."""
+        """Save a fault, so that other processes can report it."""
         self._faults.append((fault.message, fault.fix))
         self.save()
 
     def tick(self, *, idle: bool = False) -> None:
-        """Save the counters, if that is due."""
+        """Save the counters if the save interval has passed."""
         slow = idle and self._work() == self._saved_work
         if time.monotonic() - self._saved >= (_IDLE_SAVE_SECONDS if slow else _SAVE_SECONDS):
             self.save()
@@ -105,7 +105,7 @@ class Activity:
 
 
 def _after_fork() -> None:
-    """Let go of the parent's files, whose locks would otherwise live as long as this child."""
+    """Close inherited files, or the child would keep the parent's locks alive."""
     for inherited in list(_open):
         inherited._leave()
 
@@ -115,17 +115,17 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @dataclass(frozen=True)
-class Participant:
-    """The counters of another process, as last saved."""
+class ProcessCounters:
+    """The last saved counters of a producer or consumer."""
 
     name: str
     alive: bool
     job: str
     counts: Counter[str]
     rates: dict[str, float]
-    """A second, over about the last ten to twenty seconds."""
+    """Counts per second, over the last 10 to 20 seconds."""
     faults: Sequence[RobofeedError]
-    """Of the last few episodes that it skipped."""
+    """Errors of the last few skipped episodes."""
 
     def is_live(self, role: Role) -> bool:
         return self.alive and self.name.startswith(role)
@@ -136,12 +136,12 @@ def is_alive(buffer: Path, name: str) -> bool:
 
 
 def is_own(name: str) -> bool:
-    """Tell whether a file in the activity folder is one that a buffer's users made."""
+    """Whether a file name in the activity folder is one of ours."""
     return re.fullmatch(rf"(producer|consumer)-[0-9a-f]{{12}}|{_RETIRED}|\.lock", name) is not None
 
 
-def participants(buffer: Path, role: Role | None = None) -> list[Participant]:
-    """List every process that uses the buffer or did, the long dead summed as one."""
+def participants(buffer: Path, role: Role | None = None) -> list[ProcessCounters]:
+    """List current and past processes. Long-dead ones are merged into one entry."""
     found = []
     for file in (buffer / FOLDER).glob(f"{role}-*" if role else "[!.]*"):
         if not is_own(file.name):
@@ -153,12 +153,12 @@ def participants(buffer: Path, role: Role | None = None) -> list[Participant]:
         counts = Counter(content.get("counts", {}))
         faults = [DataError(message, fix=fix) for message, fix in content.get("faults", ())]
         job = content.get("job", "")
-        found.append(Participant(file.name, is_locked(file), job, counts, rates, faults))
+        found.append(ProcessCounters(file.name, is_locked(file), job, counts, rates, faults))
     return found
 
 
-def total(everyone: Iterable[Participant]) -> Counter[str]:
-    """Add the counters up, and keep those at 0, which name the datasets that gave nothing."""
+def total(everyone: Iterable[ProcessCounters]) -> Counter[str]:
+    """Sum the counters. Zeros are kept: they name datasets with no samples."""
     totals = Counter[str]()
     for participant in everyone:
         totals.update(participant.counts)
@@ -166,7 +166,7 @@ def total(everyone: Iterable[Participant]) -> Counter[str]:
 
 
 def retire_the_dead(buffer: Path) -> None:
-    """Fold the files of processes that are long gone into one, so that their number stays small."""
+    """Merge the counter files of long-dead processes into one, to bound their number."""
     folder = buffer / FOLDER
     with locked(folder / ".lock"):
         files = [*folder.glob("producer-*"), *folder.glob("consumer-*")]
@@ -183,7 +183,7 @@ def retire_the_dead(buffer: Path) -> None:
 
 
 def _write(descriptor: int, content: dict[str, Any]) -> bool:
-    """Write in place, as a rename would drop the lock. A full disk costs only the counters."""
+    """Write in place, as a rename would drop the lock. Return False on a full disk."""
     text = json.dumps({"version": _VERSION, **content}).encode()
     line = xxhash.xxh3_64_hexdigest(text).encode() + b" " + text + b"\n"
     try:

@@ -1,4 +1,4 @@
-"""Draw samples from a buffer: each published one at most once, uniformly among the clean."""
+"""Draw samples from a buffer: uniformly among clean slots, each sample at most once."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 from robofeed.errors import DataError
 from robofeed.feed.buffer.activity import DISK_FULL, Activity, participants
-from robofeed.feed.buffer.layout import Layout, Taken
+from robofeed.feed.buffer.layout import DrawnSlot, Layout
 from robofeed.feed.buffer.numbers import UNCLAIMED, shared_number
 from robofeed.feed.sample import Sample
 from robofeed.profile import BufferSettings
@@ -22,11 +22,11 @@ _log = logging.getLogger(__name__)
 
 
 class Consumer:
-    """One process that draws. It tries slots at random until one is clean.
+    """Draws samples by probing random slots until one is clean.
 
-    All consumers share one count of the clean slots, from which each takes a few draws at a
-    time. When that count reaches `min_fill` one of them counts anew, so that the guard is exact
-    but for the draws in hand, and its cost does not grow with the number of consumers.
+    To enforce `min_fill` at a cost independent of their number, consumers share a count of clean
+    slots, and each reserves a few draws from it at a time. When the count reaches `min_fill`, one
+    of them recounts. So the limit is exact, apart from the reserved draws.
     """
 
     def __init__(
@@ -37,19 +37,19 @@ class Consumer:
         *,
         foreign: bool = False,
     ) -> None:
-        """A `foreign` buffer is filled by RDT's producer, which gives no sign of life."""
+        """`foreign`: RDT's producer fills the buffer, and its liveness is unknown."""
         self._layout = layout
         self._settings = settings
         self._activity = activity
         self._foreign = foreign
-        self._random = random.Random()  # From the system: workers must not pick alike.
+        self._random = random.Random()  # Seeded by the OS, so that workers differ.
         self._needed = max(1, math.ceil(settings.min_fill * layout.slots))
         self._granted = 0
         self._clean = 0
         self._doubtful = settings.layout == "rdt"  # RDT's processes keep no count.
 
     def __iter__(self) -> Iterator[tuple[int, Sample]]:
-        """Yield samples without end, each with its `draw`."""
+        """Yield (draw number, sample) endlessly."""
         counts = self._activity.counts
         while True:
             file, draw, sample = self._draw() or self._wait_and_draw()
@@ -64,7 +64,7 @@ class Consumer:
             self._activity.tick()
             yield draw, sample
 
-    def _draw(self) -> Taken | None:
+    def _draw(self) -> DrawnSlot | None:
         if not self._granted and not self._ask():
             return None
         try:
@@ -97,7 +97,7 @@ class Consumer:
         clean = [number for chunk in layout.chunks for number in layout.clean(chunk)]
         yield from self._random.sample(clean, len(clean))
 
-    def _wait_and_draw(self) -> Taken:
+    def _wait_and_draw(self) -> DrawnSlot:
         settings, counts = self._settings, self._activity.counts
         started = tried = last_producer = time.monotonic()
         try:
@@ -122,10 +122,10 @@ class Consumer:
 
     def _reuse(self) -> int:
         layout = self._layout
-        drawn = [vacancy for chunk in layout.chunks for vacancy in layout.drawn(chunk)]
+        drawn = [slot for chunk in layout.chunks for slot in layout.drawn(chunk)]
         wanted = max(1, (self._needed + layout.slots) // 2 - self._clean)
         chosen = self._random.sample(drawn, min(wanted, len(drawn)))
-        reused = sum(layout.reuse(vacancy, self._activity) for vacancy in chosen)
+        reused = sum(layout.reuse(slot, self._activity) for slot in chosen)
         self._activity.counts["reused"] += reused
         return reused
 

@@ -1,4 +1,4 @@
-"""What producers and consumers need from a way of keeping samples in slots."""
+"""The interface of a buffer's on-disk layout, for producers and consumers."""
 
 import os
 from abc import ABC, abstractmethod
@@ -10,14 +10,14 @@ from robofeed.feed.buffer.activity import Activity
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
 
-Vacancy = TypeVar("Vacancy")
+SlotRef = TypeVar("SlotRef")
 Pieces = Sequence[bytes]
 
 _MOST_PIECES = 1024
 
 
-class Taken(NamedTuple):
-    """A slot that this process has won."""
+class DrawnSlot(NamedTuple):
+    """A slot that this process has drawn."""
 
     file: str
     draw: int
@@ -25,11 +25,11 @@ class Taken(NamedTuple):
     """None if it was damaged."""
 
 
-class Layout(ABC, Generic[Vacancy]):
+class Layout(ABC, Generic[SlotRef]):
     """One process's access to a buffer's slots, which are numbered over the whole buffer."""
 
     packs_frames: bool
-    """Whether samples hold encoded frames, so that raw ones must be packed."""
+    """Whether slots hold encoded frames, so that raw ones must be encoded."""
 
     def __init__(self, buffer: Path, num_chunks: int, chunk_size: int) -> None:
         self.buffer = buffer
@@ -43,49 +43,49 @@ class Layout(ABC, Generic[Vacancy]):
 
     @abstractmethod
     def create(self, chunk: int) -> None:
-        """Make a chunk whose slots hold nothing."""
+        """Create a chunk of empty slots."""
 
     @abstractmethod
     def count_clean(self) -> int: ...
 
     @abstractmethod
     def count_unwritten(self) -> int:
-        """Count the slots that take no room on the disk yet."""
+        """Count the slots that use no disk space yet."""
 
     @abstractmethod
     def packer(self, windows: Windows) -> Callable[[int], Pieces]:
-        """Give the function that makes what `fill` writes for a step of this episode."""
+        """Return a function that serialises one step of this episode for `fill`."""
 
     @abstractmethod
-    def vacancies(self, chunk: int, own: Activity, *, eager: bool) -> list[Vacancy]:
-        """Find the slots that need a sample, and mend the chunk. `eager` leaves none for later."""
+    def vacancies(self, chunk: int, own: Activity, *, eager: bool) -> list[SlotRef]:
+        """Repair a chunk and list its slots to fill. `eager` skips any grace period."""
 
     @abstractmethod
-    def abandoned(self, own: Activity) -> list[Vacancy]:
-        """Find the slots that a producer began and will not finish."""
+    def abandoned(self, own: Activity) -> list[SlotRef]:
+        """List the slots that a producer claimed and will not finish."""
 
     @abstractmethod
-    def fill(self, vacancy: Vacancy, own: Activity, pieces: Pieces) -> bool:
+    def fill(self, slot: SlotRef, own: Activity, pieces: Pieces) -> bool:
         """Claim a slot, write it and publish it. False if another process has it."""
 
     @abstractmethod
     def clean(self, chunk: int) -> list[int]: ...
 
     @abstractmethod
-    def take(self, number: int) -> Taken | None:
+    def take(self, number: int) -> DrawnSlot | None:
         """Read a slot and mark it as drawn. None if it is not clean, or another process won."""
 
     @abstractmethod
-    def drawn(self, chunk: int) -> list[Vacancy]:
-        """Find the slots whose sample was delivered, and is still there."""
+    def drawn(self, chunk: int) -> list[SlotRef]:
+        """List the slots that still hold a delivered sample."""
 
     @abstractmethod
-    def reuse(self, vacancy: Vacancy, own: Activity) -> bool:
+    def reuse(self, slot: SlotRef, own: Activity) -> bool:
         """Make a drawn sample clean again, under a new `draw`."""
 
 
 def list_names(folder: str) -> list[str]:
-    """List a chunk. One that was deleted is empty until a producer makes it again."""
+    """List a chunk's files. A deleted chunk counts as empty."""
     try:
         return os.listdir(folder)
     except FileNotFoundError:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from robofeed.feed.buffer.activity import Activity, is_alive
-from robofeed.feed.buffer.layout import Layout, Pieces, Taken, list_names, overwrite, touch
+from robofeed.feed.buffer.layout import DrawnSlot, Layout, Pieces, list_names, overwrite, touch
 from robofeed.feed.buffer.numbers import SERIAL, shared_number, take_next
 from robofeed.feed.buffer.record import read_sample, sample_encoder, stamp
 from robofeed.feed.buffer.slots import CLEAN, DIRTY, EMPTY, WRITING, Slot, list_slots
@@ -20,11 +20,11 @@ from robofeed.feed.windows import Windows
 
 _CLEAN_SUFFIX = f".{CLEAN}"
 _GUESSES = 6
-"""Generations to try by name, each far cheaper than the listing that comes after them."""
+"""Generations to probe by name before the far slower directory listing."""
 _DRAWS_A_SERIAL = 1 << 38
 _LISTINGS_TO_MISS = 3
 _SETTLED_SECONDS = 2.0
-"""A folder's time of change is coarse, so it is trusted only once it is this old."""
+"""A directory's mtime is coarse, so it is trusted only once it is this old."""
 
 
 class NativeLayout(Layout[Slot]):
@@ -68,7 +68,7 @@ class NativeLayout(Layout[Slot]):
             slots = [slot for slot in parsed if slot]
             whole = len(slots) + _count_in(names, CLEAN) == len(numbers)
         if not whole:
-            self._mend(chunk, own)
+            self._repair(chunk, own)
             slots = [slot for slot in list_slots(folder, numbers) if slot.state != CLEAN]
         if not slots and listed_at - changed / 1e9 > _SETTLED_SECONDS:
             self._full_as_of[chunk] = changed
@@ -83,9 +83,9 @@ class NativeLayout(Layout[Slot]):
         )
         return [slot for slot in claims if slot and self._is_stale(slot, own)]
 
-    def fill(self, vacancy: Slot, own: Activity, pieces: Pieces) -> bool:
-        taken_over = vacancy.owner is not None
-        claim = vacancy.move(WRITING + own.name, self._new_generation() if taken_over else None)
+    def fill(self, slot: Slot, own: Activity, pieces: Pieces) -> bool:
+        taken_over = slot.owner is not None
+        claim = slot.move(WRITING + own.name, self._new_generation() if taken_over else None)
         if claim is None:
             return False
         try:  # Whatever else goes wrong, the claim stays, and is found as a stale one.
@@ -93,7 +93,7 @@ class NativeLayout(Layout[Slot]):
                 _detach(claim)
             overwrite(claim.path, [self._stamp(claim), *pieces])
         except FileNotFoundError:
-            return False  # This producer was taken for dead, and the slot is another's now.
+            return False  # Another producer presumed this one dead, and took the slot.
         except OSError:
             if not taken_over:  # No one else has the file open, so it can serve again.
                 claim.move(EMPTY, claim.generation + 1)
@@ -107,8 +107,8 @@ class NativeLayout(Layout[Slot]):
             self._generations[slot.number] = slot.generation + (slot.state != CLEAN)
         return [slot.number for slot in clean]
 
-    def take(self, number: int) -> Taken | None:
-        """Go by the slot's true state, never a cached one, so that all clean slots are alike."""
+    def take(self, number: int) -> DrawnSlot | None:
+        """Read the slot's state from disk, never a cache, so that draws stay uniform."""
         chunk, expected = number // self.chunk_size, self._generations[number]
         stem = f"{self.folders[chunk]}/{number}"
         for generation in range(expected, expected + _GUESSES):
@@ -128,8 +128,8 @@ class NativeLayout(Layout[Slot]):
         slots = list_slots(self.folders[chunk], self.numbers(chunk))
         return [slot for slot in slots if slot.state == DIRTY]
 
-    def reuse(self, vacancy: Slot, own: Activity) -> bool:
-        claim = vacancy.move(WRITING + own.name)
+    def reuse(self, slot: Slot, own: Activity) -> bool:
+        claim = slot.move(WRITING + own.name)
         if claim is None:
             return False
         try:
@@ -144,7 +144,7 @@ class NativeLayout(Layout[Slot]):
         """For each slot, the generation in which it is next expected to be clean."""
         return array("q", [1]) * self.slots
 
-    def _take(self, stem: str, number: int, generation: int) -> Taken | None:
+    def _take(self, stem: str, number: int, generation: int) -> DrawnSlot | None:
         file, draw = f"{stem}.{generation}.{CLEAN}", generation * self.slots + number
         try:
             sample = _read(file, draw)
@@ -155,7 +155,7 @@ class NativeLayout(Layout[Slot]):
                 return None
             raise
         self._generations[number] = generation + 1
-        return Taken(file, draw, sample)
+        return DrawnSlot(file, draw, sample)
 
     def _stamp(self, claim: Slot) -> bytes:
         return stamp((claim.generation + 1) * self.slots + claim.number)
@@ -171,13 +171,13 @@ class NativeLayout(Layout[Slot]):
         return self._generation_of(take_next(self.buffer, SERIAL) + 1)
 
     def _generation_of(self, serial: int) -> int:
-        """Give a generation far from any in use, so that two files of one slot never meet."""
+        """Return a generation far from any in use, so that a slot's names never collide."""
         return serial * (_DRAWS_A_SERIAL // self.slots)
 
-    def _mend(self, chunk: int, own: Activity) -> None:
-        """Make the slots that are gone, and remove a slot's second file once it holds nothing."""
+    def _repair(self, chunk: int, own: Activity) -> None:
+        """Recreate missing slots, and delete a slot's duplicate file once it is unused."""
         folder, numbers = self.folders[chunk], self.numbers(chunk)
-        with shared_number(self.buffer, SERIAL) as serial:  # Also keeps other menders out.
+        with shared_number(self.buffer, SERIAL) as serial:  # Also keeps other repairs out.
             missing, files = set(numbers), defaultdict(list)
             for _ in range(_LISTINGS_TO_MISS):
                 slots = list_slots(folder, numbers)
@@ -186,7 +186,7 @@ class NativeLayout(Layout[Slot]):
             for slot in slots:
                 files[slot.number].append(slot)
             for twins in (twins for twins in files.values() if len(twins) > 1):
-                # No name comes back, so those that outlast the listing were there together.
+                # Names are never reused, so files that still exist are true duplicates.
                 twins = [slot for slot in set(twins) if os.access(slot.path, os.F_OK)]
                 idle = [
                     slot
@@ -214,14 +214,14 @@ def _count_in(names: list[str], state: str) -> int:
 
 
 def _detach(claim: Slot) -> None:
-    """Put a new file under a claim that was taken over, out of its old owner's reach."""
+    """Replace a stolen claim's file, so that its old owner cannot write to it."""
     spare = f"{claim.folder}/.{os.path.basename(claim.path)}.partial"
     touch(spare)
     os.replace(spare, claim.path)
 
 
 def _read(file: str, draw: int) -> Sample | None:
-    """Read a slot. One that the disk cannot give counts as damaged."""
+    """Read a slot. An I/O error counts as a damaged sample."""
     descriptor = os.open(file, os.O_RDONLY)
     try:
         return read_sample(descriptor, draw)

@@ -1,4 +1,4 @@
-"""Numbers that all of a buffer's processes share, each in a small locked file."""
+"""Integers shared by a buffer's processes, each in a small locked file."""
 
 import fcntl
 import os
@@ -10,11 +10,11 @@ from pathlib import Path
 from robofeed.support.files import locked
 
 POSITION = "position"
-"""The next position in the stream of episodes, where a restarted producer goes on."""
+"""The next position in the episode stream, where a restarted producer resumes."""
 SERIAL = "serial"
-"""What the layout makes new `draw` numbers from."""
+"""The counter from which new `draw` numbers are derived."""
 UNCLAIMED = "unclaimed"
-"""The clean slots at the last count, less the draws that were granted since."""
+"""Clean slots at the last count, minus the draws reserved since."""
 FILES = (POSITION, SERIAL, UNCLAIMED)
 
 _BYTES = 8
@@ -26,14 +26,14 @@ class Number:
 
 
 def create_numbers(buffer: Path) -> None:
-    """Write each now, so that changing it later needs no room on the disk."""
+    """Create the files now, so that updates work on a full disk."""
     for name in FILES:
         (buffer / name).write_bytes(bytes(_BYTES))
 
 
 @contextmanager
 def shared_number(buffer: Path, name: str) -> Iterator[Number]:
-    """Hold a number against all other processes, and store it when the block ends."""
+    """Lock a number, yield it, and write it back when the block ends."""
     with locked(buffer / name) as descriptor:
         try:
             number = Number(int.from_bytes(os.pread(descriptor, _BYTES, 0), "little"))

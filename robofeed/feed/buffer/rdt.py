@@ -1,7 +1,7 @@
-"""RDT's layout: two files a slot, a file of dirty bits a chunk, and a lock file for each.
+"""RDT's layout: two files per slot, dirty bits per chunk, and a lock file for each.
 
-Our processes hold a slot's two locks for the whole of a read or a write, and change its bit
-before they let go, so among themselves they deliver a sample once. RDT's own do not.
+Our processes hold both locks of a slot while they read or write it and flip its bit, so they
+deliver each sample once. RDT's own processes do not.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from robofeed.feed.buffer import rdt_record
 from robofeed.feed.buffer.activity import Activity
-from robofeed.feed.buffer.layout import Layout, Pieces, Taken, list_names, overwrite, touch
+from robofeed.feed.buffer.layout import DrawnSlot, Layout, Pieces, list_names, overwrite, touch
 from robofeed.feed.buffer.numbers import SERIAL, take_next
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
@@ -23,7 +23,7 @@ BITS = "dirty_bit"
 
 _CLEAN, _DIRTY = 0, 1
 _GRACE_SECONDS = 0.5
-"""RDT's consumer marks a slot and then reads it, so a slot is left alone for this long."""
+"""Delay before refilling a dirty slot: RDT's consumer marks a slot before reading it."""
 
 
 def is_rdt_file(name: str) -> bool:
@@ -36,13 +36,13 @@ class RdtLayout(Layout[int]):
     def __init__(self, buffer: Path, num_chunks: int, chunk_size: int) -> None:
         super().__init__(buffer, num_chunks, chunk_size)
         self.rates: Mapping[str, float] = {}
-        """Each dataset's steps a second, which RDT's producer does not record."""
+        """Each dataset's control rate, which RDT's producer does not record."""
         self._noticed: dict[int, dict[int, tuple[float, int]]] = {}
-        """By chunk, when each dirty slot was first seen so, and when it had been written."""
+        """By chunk and dirty slot: when it was first seen dirty, and its mtime."""
 
     def create(self, chunk: int) -> None:
         os.makedirs(self.folders[chunk], exist_ok=True)
-        self._mend(chunk)
+        self._repair(chunk)
 
     def count_clean(self) -> int:
         return sum(self._bits(chunk).count(_CLEAN) for chunk in self.chunks)
@@ -59,7 +59,7 @@ class RdtLayout(Layout[int]):
         if len(bits) != self.chunk_size:  # Deleted, or cut short by a kill of RDT's consumer.
             os.stat(self.buffer / SERIAL)  # Raises if the whole buffer is being deleted.
             Path(self.folders[chunk]).mkdir(exist_ok=True)
-            own.counts["repaired"] += self._mend(chunk)
+            own.counts["repaired"] += self._repair(chunk)
             bits = self._bits(chunk)
         before, noticed, ripe = self._noticed.get(chunk, {}), {}, []
         for number in self._having(chunk, bits, _DIRTY) if _DIRTY in bits else ():
@@ -74,28 +74,28 @@ class RdtLayout(Layout[int]):
         return ripe
 
     def abandoned(self, own: Activity) -> list[int]:
-        """A claim is a lock, and leaves no trace, but a slot that was never written shows."""
+        """List the never-written slots. A claim is only a lock, so it leaves no trace."""
         dirty = (n for chunk in self.chunks for n in self.vacancies(chunk, own, eager=True))
         return [number for number in dirty if not self._written(number)]
 
-    def fill(self, vacancy: int, own: Activity, pieces: Pieces) -> bool:
-        _, written = self._noticed.get(vacancy // self.chunk_size, {}).pop(vacancy, (0, -1))
-        with self._holding(vacancy, fcntl.LOCK_EX) as held:
-            if not held or self._written(vacancy) != written or self._is_clean(vacancy):
+    def fill(self, slot: int, own: Activity, pieces: Pieces) -> bool:
+        _, written = self._noticed.get(slot // self.chunk_size, {}).pop(slot, (0, -1))
+        with self._holding(slot, fcntl.LOCK_EX) as held:
+            if not held or self._written(slot) != written or self._is_clean(slot):
                 return False
             try:
-                for file, content in zip(self._files(vacancy), pieces, strict=True):
+                for file, content in zip(self._files(slot), pieces, strict=True):
                     overwrite(file, [content], create=True)
             except OSError:
-                self._discard(vacancy)  # Or a new JSON could be reused with the old arrays.
+                self._discard(slot)  # Or a new JSON could be reused with the old arrays.
                 raise
-            self._flip(vacancy, _CLEAN)
+            self._flip(slot, _CLEAN)
             return True
 
     def clean(self, chunk: int) -> list[int]:
         return self._having(chunk, self._bits(chunk), _CLEAN)
 
-    def take(self, number: int) -> Taken | None:
+    def take(self, number: int) -> DrawnSlot | None:
         if not self._is_clean(number):
             return None
         with self._holding(number, fcntl.LOCK_SH) as held:
@@ -105,7 +105,7 @@ class RdtLayout(Layout[int]):
             # RDT's producer marks a chunk clean before it fills it, so no file is no damage.
             if not self._flip(number, _DIRTY) or not written:
                 return None
-        return Taken(self._files(number)[1], take_next(self.buffer, SERIAL), sample)
+        return DrawnSlot(self._files(number)[1], take_next(self.buffer, SERIAL), sample)
 
     def peek(self, number: int) -> Sample | None:
         """Read a slot without drawing it. None if it is absent or damaged."""
@@ -118,13 +118,13 @@ class RdtLayout(Layout[int]):
     def drawn(self, chunk: int) -> list[int]:
         return [n for n in self._having(chunk, self._bits(chunk), _DIRTY) if self._written(n)]
 
-    def reuse(self, vacancy: int, own: Activity) -> bool:
-        with self._holding(vacancy, fcntl.LOCK_EX) as held:
+    def reuse(self, slot: int, own: Activity) -> bool:
+        with self._holding(slot, fcntl.LOCK_EX) as held:
             if not held:
                 return False
             # The arrays are written last: if they are the older, a producer died between the two.
-            text, archive = map(_modified, self._files(vacancy))
-            return 0 < text <= archive and self._flip(vacancy, _CLEAN)
+            text, archive = map(_modified, self._files(slot))
+            return 0 < text <= archive and self._flip(slot, _CLEAN)
 
     def _files(self, number: int) -> tuple[str, str]:
         chunk, item = divmod(number, self.chunk_size)
@@ -154,7 +154,7 @@ class RdtLayout(Layout[int]):
             return b""
 
     def _flip(self, number: int, bit: int) -> bool:
-        """Set a slot's bit, and tell whether that changed it."""
+        """Set a slot's bit, and return whether it changed."""
         chunk, item = divmod(number, self.chunk_size)
         file = f"{self.folders[chunk]}/{BITS}"
         try:
@@ -165,8 +165,8 @@ class RdtLayout(Layout[int]):
         except FileNotFoundError:
             return False
 
-    def _mend(self, chunk: int) -> bool:
-        """Call every slot dirty if the chunk's bits are not whole, as any may have been drawn."""
+    def _repair(self, chunk: int) -> bool:
+        """Mark all slots dirty if the bit file has the wrong size: any may have been drawn."""
         file = f"{self.folders[chunk]}/{BITS}"
         with _lock(file, fcntl.LOCK_EX):
             touch(file)
@@ -176,7 +176,7 @@ class RdtLayout(Layout[int]):
 
     @contextmanager
     def _holding(self, number: int, mode: int) -> Iterator[bool]:
-        """Hold both locks of a slot, unless another process is in the way."""
+        """Try to take both locks of a slot; yield whether that succeeded."""
         with ExitStack() as locks:
             try:
                 for file in self._files(number):
@@ -189,7 +189,7 @@ class RdtLayout(Layout[int]):
 
 @contextmanager
 def _lock(file: str, mode: int) -> Iterator[None]:
-    """Hold a file's lock file, and make it: RDT's readers need it, and never do."""
+    """Lock `FILE.lock`, creating it: RDT's readers need it but never create it."""
     access = os.O_RDWR if mode & fcntl.LOCK_EX else os.O_RDONLY
     descriptor = os.open(f"{file}.lock", access | os.O_CREAT, 0o666)
     try:

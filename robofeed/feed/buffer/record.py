@@ -1,4 +1,4 @@
-"""One sample as the bytes of a slot. docs/stored-formats.md gives the format."""
+"""Serialise a sample for a slot. docs/stored-formats.md gives the format."""
 
 import json
 import os
@@ -26,8 +26,8 @@ _FIRST_READ = 16384
 _FLOAT = np.dtype("<f4")
 
 
-class _Kind(NamedTuple):
-    """What is the same for most samples of a dataset, and so is parsed once."""
+class _Schema(NamedTuple):
+    """The header fields that most samples of a dataset share, parsed once."""
 
     dataset: str
     control_hz: float
@@ -39,13 +39,13 @@ class _Kind(NamedTuple):
 
 
 def stamp(draw: int) -> bytes:
-    """Give a slot's first bytes. They tie it to its name, so no earlier sample can pass for it."""
+    """Return a slot's first bytes: its draw number, which exposes stale content."""
     return _STAMP.pack(draw)
 
 
 def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Sample], list[bytes]]:
-    """Give the function that turns a sample of this episode into what follows the stamp."""
-    kind = _Kind(
+    """Return a function that serialises this episode's samples, without the stamp."""
+    schema = _Schema(
         template.dataset,
         template.control_hz,
         settings.state_history,
@@ -54,7 +54,7 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
         template.action_dimensions,
         template.cameras,
     )
-    described = json.dumps(kind._asdict(), default=vars)
+    described = json.dumps(schema._asdict(), default=vars)
     texts = [
         t.encode(errors="surrogatepass")
         for t in (described, template.episode, template.instruction)
@@ -63,11 +63,11 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
     text += bytes(-len(text) % 4)  # Aligns the floats that follow.
 
     def encode(sample: Sample) -> list[bytes]:
-        encoded = [frames.encode(f) for role in kind.cameras for f in sample.frames[role]]
+        encoded = [frames.encode(f) for role in schema.cameras for f in sample.frames[role]]
         checksum = xxhash.xxh3_64()
         for frame in encoded:
             checksum.update(frame)
-        history = len(encoded) // max(len(kind.cameras), 1)
+        history = len(encoded) // max(len(schema.cameras), 1)
         counts = (checksum.intdigest(), sample.step, sample.action_end, history, *map(len, texts))
         sizes = struct.pack(f"<{len(encoded)}I", *map(len, encoded))
         vectors = (sample.state, sample.action, sample.episode_state)
@@ -79,7 +79,7 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
 
 
 def read_sample(descriptor: int, draw: int) -> Sample | None:
-    """Read a slot, each frame straight into its own bytes. None if it is torn or damaged."""
+    """Read a slot without copying its frames. None if it is partly written or damaged."""
     head = os.pread(descriptor, _FIRST_READ, 0)
     if len(head) < _START.size:
         return None
@@ -95,37 +95,37 @@ def read_sample(descriptor: int, draw: int) -> Sample | None:
     episode_at = _START.size + texts[0]
     instruction_at = episode_at + texts[1]
     at = instruction_at + texts[2]
-    kind = _parse_kind(head[_START.size : episode_at])
+    schema = _parse_schema(head[_START.size : episode_at])
     episode = head[episode_at:instruction_at].decode("utf-8", "surrogatepass")
     instruction = head[instruction_at:at].decode("utf-8", "surrogatepass")
     at += -at % 4
-    sizes = struct.unpack_from(f"<{history * len(kind.cameras)}I", head, at)
+    sizes = struct.unpack_from(f"<{history * len(schema.cameras)}I", head, at)
     at += 4 * len(sizes)
-    width = len(kind.state_dimensions)
-    state = np.ndarray((kind.state_history, width), _FLOAT, head, at)
+    width = len(schema.state_dimensions)
+    state = np.ndarray((schema.state_history, width), _FLOAT, head, at)
     at += state.nbytes
-    action = np.ndarray((kind.action_chunk, len(kind.action_dimensions)), _FLOAT, head, at)
+    action = np.ndarray((schema.action_chunk, len(schema.action_dimensions)), _FLOAT, head, at)
     episode_state = np.ndarray((3, width), _FLOAT, head, at + action.nbytes)
     encoded: dict[str, list[bytes]] = {}
     # Made before the frames are read, which pushes all else out of the processor's cache.
     sample = Sample(
-        dataset=kind.dataset,
+        dataset=schema.dataset,
         episode=episode,
         step=step,
         action_end=action_end,
         instruction=instruction,
-        control_hz=kind.control_hz,
+        control_hz=schema.control_hz,
         state=state,
         action=action,
         episode_state=episode_state,
-        state_dimensions=kind.state_dimensions,
-        action_dimensions=kind.action_dimensions,
-        cameras=kind.cameras,
+        state_dimensions=schema.state_dimensions,
+        action_dimensions=schema.action_dimensions,
+        cameras=schema.cameras,
         frames=encoded,
     )
 
     hashed = xxhash.xxh3_64()
-    for index, role in enumerate(kind.cameras):
+    for index, role in enumerate(schema.cameras):
         own = encoded[role] = []
         for size in sizes[index * history : (index + 1) * history]:
             own.append(frame := os.pread(descriptor, size, end))
@@ -135,8 +135,8 @@ def read_sample(descriptor: int, draw: int) -> Sample | None:
 
 
 @lru_cache(maxsize=1024)
-def _parse_kind(described: bytes) -> _Kind:
+def _parse_schema(described: bytes) -> _Schema:
     fields = json.loads(described)
     cameras = {role: Camera(**camera) for role, camera in fields["cameras"].items()}
     dimensions = {key: tuple(fields[key]) for key in ("state_dimensions", "action_dimensions")}
-    return _Kind(**fields | dimensions | {"cameras": cameras})
+    return _Schema(**fields | dimensions | {"cameras": cameras})

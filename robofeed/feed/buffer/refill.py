@@ -11,10 +11,10 @@ from robofeed.data.listing import Progress
 from robofeed.data.mixture import DatasetSpec
 from robofeed.errors import DataError, PassingFault, RobofeedError, explain_os_error, is_passing
 from robofeed.feed.buffer import activity, provenance
-from robofeed.feed.buffer.crew import Crew
 from robofeed.feed.buffer.folder import prepare
 from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.buffer.producer import Shift
+from robofeed.feed.buffer.producer_pool import ProducerPool
 from robofeed.feed.buffer.recordings import Recordings
 from robofeed.feed.survey import Survey
 from robofeed.profile import Profile
@@ -67,7 +67,7 @@ class Refill:
         self._seed = profile.seed if seed is None else seed
         self._n_workers = n_workers
         self._recordings = Recordings(profile, self._report)
-        self._crew = Crew(self._report)
+        self._producers = ProducerPool(self._report)
         self._held = ExitStack()
         self._failed = self._told_of_changes = False
         self._setbacks = 0
@@ -84,7 +84,7 @@ class Refill:
         for name in _REPEATING_LOGS:
             logging.getLogger(name).removeFilter(self._is_news)
         with self._held:
-            self._crew.close()
+            self._producers.close()
 
     def add(self, spec: DatasetSpec, progress: Progress | None = None) -> Survey:
         """Find a dataset's episodes."""
@@ -152,7 +152,7 @@ class Refill:
         on_produced: Callable[[int], None] | None,
     ) -> None:
         """Have the workers produce from the present plan, until it changes or the round ends."""
-        profile, plan, crew = self.profile, self._recordings.plan, self._crew
+        profile, plan, producers = self.profile, self._recordings.plan, self._producers
         buffer = profile.buffer_folder
         Manifest.read(buffer)  # Says plainly if the buffer is gone.
         outdated = provenance.record(buffer, provenance.parts_of(plan))
@@ -167,9 +167,9 @@ class Refill:
         fruitless = 0
         try:
             with employer:
-                crew.start(shift, workers)
-                while crew.is_working and not should_stop():
-                    killed, now = crew.watch(_POLL_SECONDS), time.monotonic()
+                producers.start(shift, workers)
+                while producers.is_working and not should_stop():
+                    killed, now = producers.watch(_POLL_SECONDS), time.monotonic()
                     if killed or on_produced or now - read >= _READ_SECONDS:
                         before, read = done.produced, now
                         self._read_counters(done, employer.name)
@@ -193,7 +193,7 @@ class Refill:
                     if not one_pass and self._recordings.poll():
                         break
         finally:
-            crew.wind_down()
+            producers.join()
             self._read_counters(done, employer.name)
 
     def _read_counters(self, done: Round, employer: str) -> None:

@@ -1,7 +1,7 @@
-"""The slots of the native layout, and the renames that move them from state to state.
+"""Slot file names in the native layout, and their state transitions.
 
-A slot is the file `SLOT.GENERATION.STATE` in its chunk's folder. Of several processes that
-rename one file only one succeeds, and no name is ever used twice, so a rename is a claim:
+A slot is the file `SLOT.GENERATION.STATE` in its chunk's folder. Only one process can rename a
+file, and no name is used twice, so a rename is an atomic claim:
 
     empty, dirty --claim--> writing-OWNER --publish--> clean (next generation) --take--> dirty
 """
@@ -15,17 +15,17 @@ EMPTY, WRITING, CLEAN, DIRTY = "empty", "writing-", "clean", "dirty"
 
 
 class Slot(NamedTuple):
-    """A slot as it was when its name was read."""
+    """A slot's parsed file name."""
 
     folder: str
     number: int
-    """Counted over the whole buffer."""
+    """Index in the whole buffer."""
     generation: int
     state: str
 
     @classmethod
     def parse(cls, folder: str, name: str) -> "Slot | None":
-        """Read a file's name; None if it is not a slot's."""
+        """Parse a file name; None if it is not a slot's."""
         number, _, rest = name.partition(".")
         generation, _, state = rest.partition(".")
         known = state in (CLEAN, DIRTY, EMPTY) or (state.startswith(WRITING) and "." not in state)
@@ -42,7 +42,7 @@ class Slot(NamedTuple):
         return self.state.removeprefix(WRITING) if self.state.startswith(WRITING) else None
 
     def move(self, state: str, generation: int | None = None) -> "Slot | None":
-        """Rename the slot, perhaps into another generation; None if another process won."""
+        """Rename to a new state and generation; None if another process renamed it first."""
         generation = self.generation if generation is None else generation
         moved = Slot(self.folder, self.number, generation, state)
         try:

@@ -1,4 +1,4 @@
-"""How full a buffer is, how fast it is filled and drawn, and who holds whom up."""
+"""A buffer's fill level, rates and bottleneck."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -25,7 +25,7 @@ class Status:
     production_rate: float
     consumption_rate: float
     waiting_share: float
-    """The part of the last few seconds that a consumer spent waiting, on average."""
+    """Mean fraction of the last few seconds that consumers spent waiting."""
     waited_seconds: float
     produced: int
     drawn: int
@@ -114,6 +114,6 @@ def buffer_status(buffer: Path) -> Status:
 
 
 def _shares(totals: Counter[str], kind: str) -> dict[str, float]:
-    """Give the share of every dataset that any counter names, also where that share is 0."""
+    """Return each dataset's share of the samples, including zeros."""
     names = sorted({key.partition("/")[2] for key in totals if "/" in key})
     return {name: totals[f"{kind}/{name}"] / max(totals[kind], 1) for name in names}

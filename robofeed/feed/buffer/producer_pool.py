@@ -1,4 +1,4 @@
-"""A refill's worker processes. Each has a pool of its own, so that one's death spares the rest."""
+"""A refill's producer processes. Each has its own executor, so a crash affects only one."""
 
 import time
 from collections.abc import Callable
@@ -28,13 +28,13 @@ class _Worker:
         return self._pool.submit(produce, shift)
 
     def end(self) -> None:
-        """End it by force, which the protocol allows at any moment."""
+        """Kill the process. The buffer protocol makes that safe at any moment."""
         self._pool = None
         self._held.close()
 
 
-class Crew:
-    """Processes that outlast their shifts, as starting one costs more than an idle hour."""
+class ProducerPool:
+    """Producer processes, kept between rounds because starting one is expensive."""
 
     def __init__(self, report: Callable[[list[RobofeedError]], None]) -> None:
         self._report = report
@@ -51,7 +51,7 @@ class Crew:
             self._running[worker.start(shift)] = worker, shift
 
     def watch(self, seconds: float) -> int:
-        """Wait a while, and replace and count the workers that were killed. Raises their faults."""
+        """Wait up to `seconds`. Restart killed workers and return how many; raise any error."""
         killed = 0
         for outcome in wait(self._running, seconds, FIRST_COMPLETED).done:
             worker, shift = self._running.pop(outcome)
@@ -62,14 +62,16 @@ class Crew:
                 self._report(outcome.result())
         return killed
 
-    def wind_down(self) -> None:
-        """Wait for the workers, whose shift is over, and end those that do not come back."""
+    def join(self) -> None:
+        """Wait for the stopping workers, and kill those that exceed the grace period."""
         ends = time.monotonic() + _GRACE_SECONDS
         while self._running:
             outcome, (worker, _) = self._running.popitem()
             if not wait([outcome], max(0.0, ends - time.monotonic())).done:
                 worker.end()
-            elif outcome.exception() is None:  # A fault that lasts is met again on the next shift.
+            elif (
+                outcome.exception() is None
+            ):  # A fault that lasts is raised again in the next round.
                 self._report(outcome.result())
 
     def close(self) -> None:

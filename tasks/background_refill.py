@@ -1,4 +1,4 @@
-"""The refill that runs beside a training job."""
+"""Run the buffer refill in the background of a training job."""
 
 import logging
 import threading
@@ -11,7 +11,7 @@ from robofeed.errors import RobofeedError, RunFailed
 from robofeed.tasks.stopping import companion_stop
 
 buffer_filled: ContextVar[threading.Event | None] = ContextVar("buffer_filled", default=None)
-"""Set for a refill beside a job, which tells the job through it that the buffer is full."""
+"""The event that a background refill sets once the buffer is full."""
 
 _log = logging.getLogger(__name__)
 
