@@ -1,7 +1,6 @@
 """The generated datasets that the benchmarks run on. docs/benchmarks.md describes each."""
 
-import json
-import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 import simplejpeg
 
 from robofeed.demo.writers import Steps, Take, write_aloha, write_rlds
-from robofeed.formats.rlds import tfds
 from robofeed.images.frames import Array
 
 ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
@@ -93,27 +91,11 @@ def _aloha(folder: Path, scale: float, *, episodes: int, steps: int, frames: str
     )
 
 
-def linked(files: Iterable[Path], folder: Path) -> Path:
-    """Make a dataset of hard links to ALOHA files, which costs no disk and is read like any."""
+def copied(files: Iterable[Path], folder: Path) -> Path:
+    """Make a dataset of copies of ALOHA files."""
     folder.mkdir(parents=True)
     for number, file in enumerate(files):
-        os.link(file, folder / f"episode_{number}.hdf5")
-    return folder
-
-
-def repeated(source: Path, folder: Path, times: int) -> Path:
-    """Make a dataset that has each file of a workload several times."""
-    if files := sorted(source.glob("*.hdf5")):
-        return linked(files * times, folder)
-    source, target = source / tfds.VERSION, folder / tfds.VERSION
-    target.mkdir(parents=True)
-    info = json.loads((source / "dataset_info.json").read_text())
-    info["splits"][0]["shardLengths"] *= times
-    (target / "dataset_info.json").write_text(json.dumps(info))
-    os.link(source / "features.json", target / "features.json")
-    shards = sorted(source.glob("*.tfrecord-*")) * times
-    for index, shard in enumerate(shards):
-        os.link(shard, target / tfds.shard_name(info["name"], "train", index, len(shards)))
+        shutil.copy(file, folder / f"episode_{number}.hdf5")
     return folder
 
 

@@ -15,8 +15,8 @@ from robofeed.flows.convert_dataset import convert_dataset
 from robofeed.flows.refill_buffer import refill_buffer
 from robofeed.stats.freshness import last_options
 from robofeed.support.console import print_table
+from robofeed.tasks.background_refill import refilling
 from robofeed.tasks.checks import check_data, check_hardware, conclude
-from robofeed.tasks.companion import refilling
 from robofeed.tasks.datasets import find_stale_statistics, find_unconverted
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.runner import TASKS

@@ -17,7 +17,7 @@ import robofeed
 from benchmarks import floors
 from benchmarks.baselines import RDT, rdt_hdf5_statistics, rdt_rlds_statistics
 from benchmarks.harness import Bench, Row, in_fresh_process, in_turns, seconds, warm
-from benchmarks.workloads import JACO_RECIPE, linked
+from benchmarks.workloads import JACO_RECIPE, copied
 from robofeed.support.console import log_to_terminal
 from robofeed.support.workers import worker_pool
 
@@ -60,14 +60,14 @@ def run(bench: Bench) -> Iterator[Row]:
     whole = seconds(partial(subprocess.run, command, check=True, capture_output=True), before=cold)
     yield Row(f"robofeed stats {small.name}", "s", whole, at_most=1)
 
-    single = linked([many / "episode_0.hdf5"], bench.fresh("single"))
+    single = copied([many / "episode_0.hdf5"], bench.fresh("single"))
     (flow, library), _ = in_fresh_process(partial(_flow_and_library, bench, many, single))
     yield Row("M, flow beyond start-up", "s", flow, "the library", library, at_most=1.05)
 
     millions = max(5, round(300 * bench.scale))
     with h5py.File(bench.scratch / "million.hdf5", "w") as file:
         file["values"] = np.random.default_rng(0).normal(size=(10**6, 1)).astype("f4")
-    column = linked([bench.scratch / "million.hdf5"] * millions, bench.fresh("column"))
+    column = copied([bench.scratch / "million.hdf5"] * millions, bench.fresh("column"))
     _, peak = in_fresh_process(partial(_compute, column))
     yield Row(f"a column of {millions} million, peak memory", "MB", peak, at_most=_MOST_MB)
 
