@@ -1,15 +1,14 @@
 """Join robofeed's log to Prefect's, so that each fault is told once and with no traceback."""
 
 import logging
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from prefect.context import FlowRunContext, TaskRunContext
-from prefect.logging.handlers import APILogHandler
 
 from robofeed.errors import RobofeedError
+from robofeed.tasks import prefect_internals
 
 _RUN_LOGGERS = ("prefect.flow_runs", "prefect.task_runs")
 _RETOLD = (*_RUN_LOGGERS, "prefect.engine", "prefect.task_runner.dask")
@@ -19,7 +18,7 @@ _RETOLD = (*_RUN_LOGGERS, "prefect.engine", "prefect.task_runner.dask")
 @cache
 def send_to_runs() -> None:
     """Show what the library logs on the flow run or task run that is under way."""
-    handler = APILogHandler()
+    handler = prefect_internals.run_log_handler()
     handler.addFilter(lambda _: bool(TaskRunContext.get() or FlowRunContext.get()))
     ours = logging.getLogger("robofeed")
     ours.addHandler(handler)
@@ -29,7 +28,7 @@ def send_to_runs() -> None:
         logging.getLogger(name).addFilter(_is_not_our_traceback)
         logging.getLogger(name).addFilter(_with_no_quoted_fault)
     logging.getLogger("prefect.task_runs").addFilter(
-        lambda record: record.msg != "Finished in state Completed()"  # The task's row says so.
+        lambda record: not prefect_internals.reports_completion(record)  # The task's row says so.
     )
 
 
@@ -40,7 +39,7 @@ def _is_not_our_traceback(record: logging.LogRecord) -> bool:
 
 def _with_no_quoted_fault(record: logging.LogRecord) -> bool:
     """Prefect quotes a fault of several lines as one, just after the log has told it readably."""
-    if re.match(r"Finished in state Failed\(.*\\n", str(record.msg)):
+    if prefect_internals.quotes_multiline_failure(record):
         record.msg, record.args = "Finished in state Failed()", ()
     return True
 
@@ -71,5 +70,5 @@ def _is_news(record: logging.LogRecord) -> bool:
     return (
         record.levelno >= logging.WARNING
         and record.name not in _RETOLD
-        and "Still processing items" not in str(record.msg)  # Logs on their way to the server.
+        and not prefect_internals.reports_pending_logs(record)
     )

@@ -12,8 +12,6 @@ from urllib.parse import urlsplit
 import httpx
 from prefect import get_client
 from prefect.client.schemas.filters import TaskRunFilter, TaskRunFilterId
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import (
     PREFECT_API_AUTH_STRING,
     PREFECT_API_URL,
@@ -22,6 +20,7 @@ from prefect.settings import (
 )
 
 from robofeed.errors import RobofeedError, UsageError
+from robofeed.tasks import prefect_internals
 from robofeed.tasks.launch import Launch, bypass_proxies, is_loopback, is_vacant, launched
 from robofeed.tasks.policy import started_task_runs
 
@@ -114,8 +113,7 @@ def _pointed_at(url: str) -> Iterator[None]:
 
 def wait_until_recorded() -> None:
     """Wait for the server to have every task run's end, for as long as it makes progress."""
-    EventsWorker.drain_all(timeout=_STALL_SECONDS)
-    APILogWorker.drain_all(timeout=_STALL_SECONDS)
+    prefect_internals.flush_events_and_logs(_STALL_SECONDS)
     awaited, progressed = started_task_runs, time.monotonic()
     with get_client(sync_client=True) as client:
         while awaited and time.monotonic() - progressed < _STALL_SECONDS:

@@ -13,6 +13,7 @@ import sys
 
 from robofeed.support.files import locked
 from robofeed.support.workers import when_orphaned
+from robofeed.tasks import prefect_internals
 from robofeed.tasks.busy_database import Retrying
 from robofeed.tasks.loading import kept_for_good
 
@@ -20,17 +21,16 @@ from robofeed.tasks.loading import kept_for_good
 async def _serve(listener: socket.socket, *, private: bool) -> None:
     with kept_for_good():
         import uvicorn
-        from prefect.server.api.server import create_app
-        from prefect.server.database import provide_database_interface
         from prefect.settings import get_current_settings
 
+        prefect_internals.import_server()
         if not sys.stdin.readline():
             return
-        app = Retrying(create_app(ephemeral=private))
+        app = Retrying(prefect_internals.server_app(ephemeral=private))
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
     with locked(home / "robofeed-migration.lock"):  # Two migrations at once break a new database.
-        await provide_database_interface().create_db()
+        await prefect_internals.migrate_database()
     config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=2)
     await uvicorn.Server(config).serve([listener])
 

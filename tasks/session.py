@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from robofeed.tasks import prefect_internals
 from robofeed.tasks.launch import launched, seems_serverless
 from robofeed.tasks.loading import kept_for_good
 
@@ -20,8 +21,7 @@ def reporting() -> Iterator[str | None]:
     with ExitStack() as stack:
         early = stack.enter_context(launched(private=True)) if seems_serverless() else None
         with kept_for_good():
-            import prefect.main  # noqa: F401  It sets up the log's handlers.
-
+            prefect_internals.set_up_logging()
             from robofeed.tasks import logs, server
 
         logs.quiet_terminal()
