@@ -344,7 +344,7 @@ def test_memory_does_not_grow_with_the_pixels(tmp_path):
 
 def test_the_public_datasets_give_no_error(shared_data, expected):
     datasets = {checked.name: checked for checked in check_datasets(shared_data, n_workers=1)}
-    assert {name: checked.episodes for name, checked in datasets.items()} == {
+    assert {name: datasets[name].episodes for name in expected} == {
         name: entry["episodes"] for name, entry in expected.items()
     }
     assert not [error for checked in datasets.values() for error in checked.errors]

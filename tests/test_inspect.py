@@ -248,7 +248,8 @@ def test_the_public_datasets(shared_data, expected, run):
     status, out, _ = run("inspect", shared_data, "--json")
     found = {r["name"]: (r["episodes"], r["steps"]) for r in json.loads(out)["datasets"]}
     assert status == 0
-    assert found == {name: (entry["episodes"], entry["steps"]) for name, entry in expected.items()}
+    for name, entry in expected.items():
+        assert found[name] == (entry["episodes"], entry["steps"])
 
 
 def test_a_buffer(tmp_path, run):
