@@ -9,6 +9,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from robofeed.images.resizing import resize as resize
+from robofeed.images.resizing import resize_fast
+
 Array = NDArray[Any]
 Frame = bytes | Array
 """A frame as its source holds it: encoded bytes, or pixels where it has no codec of its own."""
@@ -18,9 +21,6 @@ Flip = Literal["none", "vertical", "horizontal", "both"]
 
 LOSSLESS = "rows-zstd"
 """The name of the codec that raw frames are packed with."""
-
-_LEAST_FOR_SWSCALE = 16
-"""FFmpeg cuts its filter short on a picture only a few pixels high or wide."""
 
 _ROWS_MAGIC = b"RFZ1"
 _ROWS_HEADER = struct.Struct("<4s4sIII")  # magic, dtype, height, width, channels (0: no axis)
@@ -104,12 +104,9 @@ def decode(
     pixels = _arranged(frame, camera, swapped=swapped)
     if not size or tuple(size) == pixels.shape[:2]:
         return pixels
-    if not colour_jpeg or min(pixels.shape[:2]) < _LEAST_FOR_SWSCALE:
-        return resize(pixels, *size)
-    from robofeed.images.swscale import resize_into
-
-    resize_into(pixels, resized := _room(out, (*size, 3), "uint8"))
-    return resized
+    if colour_jpeg:
+        return resize_fast(pixels, _room(out, (*size, 3), "uint8"))
+    return resize(pixels, *size)
 
 
 def _room(out: Array | None, shape: tuple[int, ...], dtype: str) -> Array:
@@ -135,23 +132,6 @@ def _arranged(pixels: Array, camera: Camera, *, swapped: bool) -> Array:
     if camera.flip in ("horizontal", "both"):
         pixels = pixels[:, ::-1]
     return np.ascontiguousarray(pixels)
-
-
-def resize(pixels: Array, height: int, width: int) -> Array:
-    """Resize colour with an antialiased bilinear filter, and depth by nearest neighbour.
-
-    Its pixels are the same on every machine, which `convert --verify` relies on.
-    """
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        from PIL import Image
-
-        return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
-    rows = ((np.arange(height) + 0.5) * pixels.shape[0] / height).astype(int)
-    columns = ((np.arange(width) + 0.5) * pixels.shape[1] / width).astype(int)
-    nearest: Array = pixels[np.ix_(rows, columns)]
-    return nearest
 
 
 def decompress(

@@ -15,7 +15,7 @@ import pytest
 from robofeed import DataError, open_dataset
 from robofeed.formats.detect import find_dataset
 from robofeed.formats.lerobot import parquet
-from robofeed.formats.lerobot.video import Video
+from robofeed.formats.video.decoder import ContainerSource
 from tests.support import lerobot
 from tests.support.aloha import settle, truncate
 from tests.support.cards import read_card
@@ -80,8 +80,10 @@ def test_a_frame_belongs_to_its_step_in_any_order(tmp_path, codec):
 
 def test_reading_in_order_seeks_once_even_with_overlapping_windows(tmp_path, monkeypatch):
     write_dataset(tmp_path, (40,))
-    seeks, seek = [], Video._seek
-    monkeypatch.setattr(Video, "_seek", lambda self, at: seeks.append(at) or seek(self, at))
+    seeks, seek = [], ContainerSource.seek
+    monkeypatch.setattr(
+        ContainerSource, "seek", lambda self, at: seeks.append(at) or seek(self, at)
+    )
     windows = [step - back for step in range(2, 40) for back in (2, 1, 0)]
     assert cards(open_dataset(tmp_path)[0], windows) == windows
     assert seeks == [0]

@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from robofeed import DataError, open_dataset
-from robofeed.formats.vla import decoder, matroska, recording
+from robofeed.formats.video.decoder import PacketSource
+from robofeed.formats.vla import matroska, recording
 from robofeed.support.handles import ByteFile
 from tests.support import vla
 from tests.support.aloha import settle
@@ -112,8 +113,8 @@ def test_only_even_times_give_a_rate(file, late, rate):
 
 def test_decoding_goes_on_in_order_and_learns_unflagged_keyframes(file, monkeypatch):
     write_features(file, vla.episode(0, 40), codec="libx264")
-    starts, decode = [], decoder._decode
-    monkeypatch.setattr(decoder, "_decode", lambda *a: starts.append(a[-1]) or decode(*a))
+    starts, decode = [], PacketSource._decode
+    monkeypatch.setattr(PacketSource, "_decode", lambda *a: starts.append(a[-1]) or decode(*a))
     episode = open_dataset(file)[0]
     for step in (*range(40), 23):
         assert read_card(episode.frame("image", step)) == step

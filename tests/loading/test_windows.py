@@ -15,7 +15,7 @@ from benchmarks.workloads import footage
 from robofeed import DataError, UsageError, open_dataset
 from robofeed.cli import main
 from robofeed.images import frames
-from robofeed.images.swscale import resize_into
+from robofeed.images.resizing import resize_fast
 from robofeed.torch import MixtureDataset, collate
 from tests.buffer.support import make_profile, place, plan_of, write_counting
 from tests.support.aloha import padded_jpegs, settle, write_dataset, write_episode
@@ -167,7 +167,7 @@ def test_a_jpeg_resized_as_it_loads_agrees_with_one_that_convert_resized(tmp_pat
 @pytest.mark.parametrize("size", [(4, 4), (7, 9), (30, 40), (47, 63), (100, 65)])
 def test_the_fast_filter_is_pillows_to_within_a_level_or_two(size):
     noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
-    resize_into(noise, found := np.empty((*size, 3), np.uint8))
+    found = resize_fast(noise, np.empty((*size, 3), np.uint8))
     error = found.astype(int) - Image.fromarray(noise).resize(size[::-1], Image.Resampling.BILINEAR)
     assert np.abs(error[1:-1, 1:-1]).max() <= 2 and np.abs(error).mean() < 3
 

@@ -25,12 +25,13 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.lerobot import columns
 from robofeed.formats.lerobot.parquet import BadParquet, Table
 from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame
+from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import Handle
 from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
-    from robofeed.formats.lerobot.video import Header, Video
+    from robofeed.formats.video.decoder import ContainerSource, Decoder
 
 STATE, ACTION = "observation.state", "action"
 
@@ -78,10 +79,10 @@ class FileReader:
         return LeRobotRecording(part, entry, self)
 
 
-def _open_video(path: str) -> "Video":
-    from robofeed.formats.lerobot.video import Video  # Only pixels need PyAV.
+def _open_video(path: str) -> "Decoder[ContainerSource]":
+    from robofeed.formats.video.decoder import ContainerSource, Decoder  # Imports PyAV.
 
-    return Video(path)
+    return Decoder(ContainerSource(path))
 
 
 class LeRobotRecording(Recording):
@@ -142,7 +143,7 @@ class LeRobotRecording(Recording):
         if key in self._image_keys or not (header := self._video_header(key)):
             return self.steps
         _, start, end = self._described.clips[key]
-        frames = round((end - start) * header.rate) if end < math.inf else header.frames
+        frames = round((end - start) * header.rate) if end < math.inf else header.frame_count
         return frames if 0 < frames < self._distinct_times else self.steps
 
     def frame(self, camera: Camera, row: int) -> Frame:
@@ -240,19 +241,19 @@ class LeRobotRecording(Recording):
             raise marked(fault, "unreadable", key, row)
         return image["bytes"]
 
-    def _video_header(self, key: str) -> "Header | None":
+    def _video_header(self, key: str) -> "ContainerSource | None":
         """Give None for a video that does not open. Its fault is raised when a frame is read."""
         try:
             with self._video(key, "it does not open") as video:
-                return video.header
+                return video.source
         except DataError:
             return None
 
     @contextmanager
-    def _video(self, key: str, what: str, row: int | None = None) -> Iterator["Video"]:
+    def _video(
+        self, key: str, what: str, row: int | None = None
+    ) -> Iterator["Decoder[ContainerSource]"]:
         """Give an open video. A fault says `what` went wrong, in decoding `row` if one is given."""
-        from robofeed.formats.video import BadVideo
-
         if key not in self._videos:
             fault = self.fault(f"meta/episodes does not say where its video of '{key}' is")
             raise marked(fault, "unreadable", key)
@@ -283,7 +284,7 @@ class LeRobotRecording(Recording):
         with self._video(key, what, row) as video:
             clip = self._described.clips[key]
             # Outside its clip lie the frames of other episodes. The end is the next one's start.
-            if not 0 <= time < min(clip.end - clip.start - 0.002, 1e7):
+            if not 0 <= time < min(clip.end - clip.start - 2 * TOLERANCE_SECONDS, 1e7):
                 cause = f"step {row} has the timestamp {time:.3f} s, which is outside its video"
                 raise self.fault(f"{cause} of '{key}'")
             pixels = video.pixels(clip.start + time, "gray12le" if depth else "rgb24")

@@ -27,7 +27,7 @@ from robofeed.support.files import sync
 from robofeed.support.packing import pack
 
 if TYPE_CHECKING:
-    from robofeed.formats.store.video import Footage
+    from robofeed.formats.store.video import EpisodeVideo as Footage
 
 _WORTH_COMPRESSING_BYTES = 64 << 10
 

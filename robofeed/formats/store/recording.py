@@ -15,12 +15,13 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
 from robofeed.formats.store.shard import Blocks, read_item
+from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import CachedByteFile, Handle
 from robofeed.support.packing import dtype_name, unpack
 
 if TYPE_CHECKING:
-    from robofeed.formats.store.video import Footage
+    from robofeed.formats.store.video import EpisodeVideo
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class StoredRecording(Recording):
         place = f"{part.file.path}, episode {entry.id}"
         self._items = _Items(place, Handle.shared(part.file, CachedByteFile), reader)
         self._edges: dict[str, Array] = {}
-        self._footage: dict[str, Footage] = {}
+        self._videos: dict[str, EpisodeVideo] = {}
 
     @property
     def origin(self) -> str:
@@ -90,8 +91,6 @@ class StoredRecording(Recording):
         if "edges" not in stored:
             return self._linked.frame(camera, row)
         if footage := self.footage(camera):
-            from robofeed.formats.video import BadVideo
-
             try:
                 return footage.pixels(row)
             except BadVideo as error:
@@ -99,21 +98,21 @@ class StoredRecording(Recording):
         place = self._edges_of(camera)[row : row + 2].tolist()
         return self._items.get(place, f"frame {row} of '{camera.name}'")
 
-    def footage(self, camera: Camera) -> "Footage | None":
+    def footage(self, camera: Camera) -> "EpisodeVideo | None":
         """Give a camera's packets, if it is stored as video."""
         place = self._description["cameras"][camera.key].get("video")
-        if place and camera.key not in self._footage:
-            from robofeed.formats.store.video import Footage  # Only video needs PyAV.
+        if place and camera.key not in self._videos:
+            from robofeed.formats.store.video import EpisodeVideo  # Only video needs PyAV.
 
             what, edges = f"the video of '{camera.name}'", self._edges_of(camera).tolist()
             items = self._items
-            self._footage[camera.key] = Footage.described(
+            self._videos[camera.key] = EpisodeVideo.described(
                 lambda start, size: items.get((start, start + size), what),
                 camera,
                 edges,
                 json.loads(zlib.decompress(self._items.get(place, what))),
             )
-        return self._footage.get(camera.key)
+        return self._videos.get(camera.key)
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:

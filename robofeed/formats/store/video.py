@@ -1,78 +1,64 @@
-"""Video that stays video in a store: the source's packets, and which frame each row shows."""
+"""Video that a store keeps without re-encoding: the source's packets, and each row's frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
-import av
 import numpy as np
 
 from robofeed.formats.base import Recording
 from robofeed.formats.lerobot.pixels import DepthScale
 from robofeed.formats.lerobot.recording import Clip, FileReader
-from robofeed.formats.lerobot.video import TOLERANCE_SECONDS
-from robofeed.formats.video import BadVideo, decoding, video_source
-from robofeed.formats.vla import matroska
-from robofeed.formats.vla.decoder import Decoder
-from robofeed.formats.vla.features import Feature, read_feature
-from robofeed.formats.vla.matroska import Packet, Track
+from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo, Packet, PacketIndex
+from robofeed.formats.video.decoder import ContainerSource, Decoder, PacketSource, decoding
 from robofeed.formats.vla.recording import VlaRecording
 from robofeed.images.frames import Array, Camera
 from robofeed.support.handles import ByteFile, Handle
 from robofeed.support.sources import File, reading
 
 Read = Callable[[int, int], bytes]
-"""Gives the bytes at an offset and of a size."""
 
 
-@dataclass(frozen=True)
-class _Packets:
-    """All that a decoder asks of a file."""
-
-    read: Read
-
-
-class Footage:
-    """One camera's packets over one episode."""
+class EpisodeVideo:
+    """One camera's packets for one episode. `shown[row]` is the frame that belongs to a row."""
 
     def __init__(
-        self, read: Read, feature: Feature, shown: Sequence[int], camera: Camera, depth: Any = None
+        self,
+        read: Read,
+        index: PacketIndex,
+        shown: Sequence[int],
+        camera: Camera,
+        depth: Any = None,
     ) -> None:
-        self.read = read
-        self._feature = feature
-        self._shown = shown
+        self.read, self.packets, self._index, self._shown = read, index.packets, index, shown
         self._depth = None if depth is None else DepthScale(*depth)
         self._format = "gray12le" if depth else "gray" if camera.depth else "rgb24"
-        self._decoder = Decoder(cast(ByteFile, _Packets(read)), feature)
+        self._decoder = Decoder(PacketSource(read, index))
 
     @classmethod
     def described(
         cls, read: Read, camera: Camera, edges: Sequence[int], video: dict[str, Any]
-    ) -> "Footage":
-        """Undo `describe`, given where each packet now starts and the last ends."""
-        spans = pairwise(edges)
-        packets = [Packet(start, end - start, 0, False) for start, end in spans]
-        feature = _feature(camera, bytes.fromhex(video["extradata"]), packets, video["order"])
-        feature.keyframes = set(video["keyframes"])
-        return cls(read, feature, video["shown"], camera, video["depth"])
+    ) -> "EpisodeVideo":
+        """Rebuild it from `describe()`. `edges` are the packets' boundaries in the shard."""
+        packets = [Packet(start, end - start) for start, end in pairwise(edges)]
+        index = PacketIndex(*_stream(camera), bytes.fromhex(video["extradata"]), packets)
+        index.order, index.keyframes = video["order"], set(video["keyframes"])
+        return cls(read, index, video["shown"], camera, video["depth"])
 
     def describe(self) -> dict[str, Any]:
         return {
-            "extradata": self._feature.extradata.hex(),
-            "order": list(self._feature.order or ()),
-            "keyframes": sorted(self._feature.keyframes),
+            "extradata": self._index.extradata.hex(),
+            "order": list(self._index.order or ()),
+            "keyframes": sorted(self._index.keyframes),
             "shown": list(self._shown),
             "depth": self._depth,
         }
 
     @property
-    def packets(self) -> Sequence[Packet]:
-        return self._feature.track.packets
-
-    @property
     def keyframe_gap(self) -> int:
-        return round(len(self.packets) / max(len(self._feature.keyframes), 1))
+        return round(len(self.packets) / max(len(self._index.keyframes), 1))
 
     def pixels(self, row: int) -> Array:
         """Raises `BadVideo`."""
@@ -80,34 +66,32 @@ class Footage:
         return self._depth.millimetres(pixels) if self._depth else pixels
 
 
-def find_footage(recording: Recording, camera: Camera) -> Footage | None:
-    """Find a camera's packets, if they give the same pixels away from their container."""
+def find_footage(recording: Recording, camera: Camera) -> EpisodeVideo | None:
+    """Return a camera's packets, or None unless they decode the same outside their container."""
     count, reader = recording.frame_count(camera), recording.part.reader
     if not count:
         return None
     first, last = recording.frame(camera, 0), recording.frame(camera, count - 1)
     try:
         if isinstance(recording, VlaRecording):
-            footage = _in_vla(recording.part.file, camera, count)
+            # Forget what earlier reads learnt, so that the store does not depend on them.
+            index = replace(recording.packet_index(camera), order=None, keyframes=set())
+            video = EpisodeVideo(_reader(recording.part.file), index, range(count), camera)
         elif isinstance(reader, FileReader):
             clip = reader.episodes[recording.entry.id].clips[camera.key]
             times = recording.array("timestamp").ravel()[:count].astype(float)
-            footage = _in_mp4(clip, camera, times, reader.videos[camera.key].depth)
+            video = _in_mp4(clip, camera, times, reader.videos[camera.key].depth)
         else:
             return None
-        # Decoding through to the end also finds the keyframes that a file did not flag.
-        same = np.array_equal(footage.pixels(0), first)
-        return footage if same and np.array_equal(footage.pixels(count - 1), last) else None
+        # Decoding to the last frame also finds any keyframes that the file does not flag.
+        same = np.array_equal(video.pixels(0), first)
+        return video if same and np.array_equal(video.pixels(count - 1), last) else None
     except BadVideo:
-        return None  # The caller decodes each frame, and so meets any fault in the reader's words.
+        return None  # The caller then decodes each frame, and the reader reports any damage.
 
 
-def _feature(
-    camera: Camera, extradata: bytes, packets: list[Packet], order: Sequence[int]
-) -> Feature:
-    track = Track(camera.codec, extradata, camera.height, camera.width, {}, packets)
-    keyframes = {number for number, packet in enumerate(packets) if packet.keyframe}
-    return Feature(camera.key, camera.dtype, (), camera.codec, extradata, track, order, keyframes)
+def _stream(camera: Camera) -> tuple[str, int, int]:
+    return camera.codec, camera.height, camera.width
 
 
 def _reader(file: File) -> Read:
@@ -120,43 +104,32 @@ def _reader(file: File) -> Read:
     return read
 
 
-def _in_vla(file: File, camera: Camera, count: int) -> Footage:
-    handle = Handle.shared(file, ByteFile)
-    with reading(file):
-        tracks = matroska.read_tracks(handle.get(), file.size)
-    track = next(track for track in tracks if track.tags.get("FEATURE_NAME") == camera.key)
-    return Footage(_reader(file), read_feature(track), range(count), camera)
-
-
-def _in_mp4(clip: Clip, camera: Camera, times: Array, depth: DepthScale | None) -> Footage:
+def _in_mp4(clip: Clip, camera: Camera, times: Array, depth: DepthScale | None) -> EpisodeVideo:
     if not ((times >= 0) & (times < clip.end - clip.start - 2 * TOLERANCE_SECONDS)).all():
         raise BadVideo("a step lies outside its video")
     wanted = clip.start + times
     early, late = wanted.min() + TOLERANCE_SECONDS, wanted.max() + TOLERANCE_SECONDS
     packets: list[Packet] = []
     seconds: list[float] = []
-    with (
-        reading(clip.file),
-        decoding(),
-        av.open(video_source(clip.file.pinned), format="mp4") as container,
-    ):
-        stream = container.streams.video[0]
-        tick, extradata = float(stream.time_base or 1), stream.codec_context.extradata or b""
-        # With B-frames, a seek can land after its time.
-        container.seek(int(max(early - 2, 0) / tick), stream=stream)
+    with reading(clip.file), decoding(), closing(ContainerSource(clip.file.pinned)) as source:
+        container, stream, tick = source.container, source.stream, source.tick
+        if "mp4" not in container.format.name:
+            raise BadVideo("only MP4 gives the exact offsets of its packets")
+        extradata = stream.codec_context.extradata or b""
+        container.seek(int(max(early - 2, 0) / tick), stream=stream)  # B-frames can land it late.
         for packet in container.demux(stream):
             if packet.pts is None or packet.pos is None or (packet.dts or 0) * tick > late:
                 break
             time = packet.pts * tick
             if packet.is_keyframe and time <= early:
                 packets, seconds = [], []
-            if not seconds or time > seconds[0]:  # Those shown before need an earlier keyframe.
+            if not seconds or time > seconds[0]:  # Earlier frames need an earlier keyframe.
                 packets.append(Packet(packet.pos, packet.size, 0, packet.is_keyframe))
                 seconds.append(time)
-    order = np.argsort(seconds)
     shown_at = np.append(np.sort(seconds), np.inf)
     shown = np.searchsorted(shown_at, wanted - TOLERANCE_SECONDS)
     if (shown_at[shown] > wanted + TOLERANCE_SECONDS).any():
         raise BadVideo("a step has no frame")
-    feature = _feature(camera, extradata, packets, order.tolist())
-    return Footage(_reader(clip.file), feature, shown.tolist(), camera, depth)
+    index = PacketIndex(*_stream(camera), extradata, packets, np.argsort(seconds).tolist())
+    index.keyframes = {number for number, packet in enumerate(packets) if packet.keyframe}
+    return EpisodeVideo(_reader(clip.file), index, shown.tolist(), camera, depth)

@@ -1,13 +1,13 @@
 """What each track of a `.vla` file holds, and the values of the tracks that are not video."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from robofeed.formats.faults import Malformed
+from robofeed.formats.video import Packet, PacketIndex
 from robofeed.formats.vla.matroska import Track
 from robofeed.support import pickles
 
@@ -33,12 +33,9 @@ class Feature:
     dtype: str
     shape: tuple[int, ...]
     codec: str
-    extradata: bytes
-    track: Track
-    order: Sequence[int] | None = None
-    """The packet of each row of a video, once a decoder has worked that out."""
-    keyframes: set[int] = field(default_factory=set)
-    """The packets from which a video is known to decode."""
+    packets: list[Packet]
+    video: PacketIndex
+    """Used only if the track is video."""
 
 
 def read_feature(track: Track) -> Feature:
@@ -52,7 +49,8 @@ def read_feature(track: Track) -> Feature:
     if codec == _WRAPPED:  # How FFmpeg stored FFV1 before version 7.1.
         codec = extradata[16:20].decode("ascii", "replace").lower()
         extradata = extradata[_WRAPPER_BYTES : int.from_bytes(extradata[:4], "little")]
-    return Feature(name, match[1], shape, codec, extradata, track)
+    video = PacketIndex(codec, track.height, track.width, extradata, track.packets)
+    return Feature(name, match[1], shape, codec, track.packets, video)
 
 
 def is_batch(data: bytes) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from robofeed.formats.faults import Malformed
+from robofeed.formats.video import Packet
 from robofeed.support.handles import ByteFile
 
 _EBML, _SEGMENT, _CRC, _VOID = 0x1A45DFA3, 0x18538067, 0xBF, 0xEC
@@ -28,13 +29,6 @@ _IN_SEGMENT = {_INFO, _TRACKS, _TAGS, _CLUSTER, _SEEK_HEAD, _CUES, _CHAPTERS, _A
 _IN_CLUSTER = {_TIME, _SIMPLE_BLOCK, _BLOCK_GROUP, _POSITION, _PREVIOUS_SIZE, _CRC, _VOID}
 _MAX_FIELD_BYTES = 1 << 20
 _READ_BYTES = 1 << 20
-
-
-class Packet(NamedTuple):
-    offset: int
-    size: int
-    milliseconds: int
-    keyframe: bool
 
 
 @dataclass(eq=False)

@@ -22,6 +22,7 @@ from robofeed.formats.base import (
 )
 from robofeed.formats.faults import Malformed, undecodable
 from robofeed.formats.stacking import describe, is_depth, is_frame, stack
+from robofeed.formats.video import BadVideo, Packet, PacketIndex
 from robofeed.formats.vla import matroska
 from robofeed.formats.vla.features import (
     PICKLED,
@@ -38,7 +39,7 @@ from robofeed.support.pickles.series import Series
 from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
-    from robofeed.formats.vla.decoder import Decoder
+    from robofeed.formats.video.decoder import Decoder, PacketSource
 
 ALWAYS_VERIFIED_BYTES = 1 << 20
 """A file this small is checked against its checksums whenever it is opened."""
@@ -52,7 +53,7 @@ class VlaFile:
 
     def __init__(self, path: str) -> None:
         self.bytes = ByteFile(path)
-        self.decoders: dict[str, Decoder] = {}
+        self.decoders: dict[str, Decoder[PacketSource]] = {}
 
     def close(self) -> None:
         self.bytes.close()
@@ -77,7 +78,7 @@ class VlaRecording(Recording):
         super().__init__(part, entry)
         self._handle = Handle.shared(part.file, VlaFile)
         self._first_rows: dict[str, list[int] | None] = {}
-        self._last_batch: tuple[matroska.Packet, list[dict[str, Any]]] | None = None
+        self._last_batch: tuple[Packet, list[dict[str, Any]]] | None = None
 
     @property
     def conventions(self) -> Conventions:
@@ -114,6 +115,9 @@ class VlaRecording(Recording):
 
     def frame_count(self, camera: Camera) -> int:
         return self._rows(self._features[camera.key])
+
+    def packet_index(self, camera: Camera) -> PacketIndex:
+        return self._features[camera.key].video
 
     def frame(self, camera: Camera, row: int) -> Frame:
         feature = self._features[camera.key]
@@ -182,9 +186,7 @@ class VlaRecording(Recording):
     @cached_property
     def _times(self) -> Array | None:
         candidates = (self._pacing, *self._features.values())
-        packets = next(
-            (f.track.packets for f in candidates if len(f.track.packets) == self.steps), None
-        )
+        packets = next((f.packets for f in candidates if len(f.packets) == self.steps), None)
         return np.sort([packet.milliseconds for packet in packets]) if packets else None
 
     def _is_attribute(self, feature: Feature) -> bool:
@@ -194,7 +196,7 @@ class VlaRecording(Recording):
 
     def _rows(self, feature: Feature) -> int:
         starts = self._batch_starts(feature)
-        return len(feature.track.packets) if starts is None else starts[-1]
+        return len(feature.packets) if starts is None else starts[-1]
 
     def _batch_starts(self, feature: Feature) -> list[int] | None:
         """Give the first row of each packet and then the count, where packets hold several."""
@@ -204,7 +206,7 @@ class VlaRecording(Recording):
         return self._first_rows[feature.name]
 
     def _find_batch_starts(self, feature: Feature) -> list[int] | None:
-        packets = feature.track.packets
+        packets = feature.packets
         if feature.codec != PICKLED or not packets or not is_batch(self._read(packets[0], 4)):
             return None
         try:
@@ -217,7 +219,7 @@ class VlaRecording(Recording):
         return self._values(feature, [row])[0]
 
     def _values(self, feature: Feature, rows: Sequence[int]) -> list[Any]:
-        packets, starts, values = feature.track.packets, self._batch_starts(feature), []
+        packets, starts, values = feature.packets, self._batch_starts(feature), []
         loads = Series().loads if len(rows) > 1 else pickles.loads
         with reading(self.part.file):
             for row in rows:
@@ -232,23 +234,22 @@ class VlaRecording(Recording):
                     raise marked(fault, "unreadable", feature.name, row) from None
         return values
 
-    def _in_batch(self, packet: matroska.Packet, index: int) -> Any:
+    def _in_batch(self, packet: Packet, index: int) -> Any:
         batch = self._last_batch
         if batch is None or batch[0] != packet:
             batch = self._last_batch = packet, batch_rows(self._read(packet))
         return batch_value(batch[1][index])
 
-    def _read(self, packet: matroska.Packet, most: int = pickles.MAX_BYTES + 1) -> bytes:
+    def _read(self, packet: Packet, most: int = pickles.MAX_BYTES + 1) -> bytes:
         return self._handle.get().bytes.read(packet.offset, min(packet.size, most))
 
     def _video_frame(self, feature: Feature, row: int, format: str) -> Array:
-        from robofeed.formats.video import BadVideo  # Only pixels need PyAV.
-        from robofeed.formats.vla.decoder import Decoder
+        from robofeed.formats.video.decoder import Decoder, PacketSource  # Imports PyAV.
 
         with reading(self.part.file):
             file = self._handle.get()
             if feature.name not in file.decoders:
-                file.decoders[feature.name] = Decoder(file.bytes, feature)
+                file.decoders[feature.name] = Decoder(PacketSource(file.bytes.read, feature.video))
             try:
                 return file.decoders[feature.name].pixels(row, format)
             except BadVideo as error:
@@ -260,7 +261,7 @@ def _is_camera(feature: Feature) -> bool:
 
 
 def _camera(name: str, feature: Feature) -> Camera:
-    key, track = feature.name, feature.track
+    key, video = feature.name, feature.video
     if feature.codec == PICKLED:
         height, width = feature.shape[:2]
         return Camera(
@@ -268,4 +269,4 @@ def _camera(name: str, feature: Feature) -> Camera:
         )
     # fog_x multiplies depth by 255 and keeps 8 bits of it, so those are all there is to give.
     depth = feature.shape[2:] in ((), (1,))
-    return Camera(name, key, feature.codec, track.height, track.width, "uint8", depth)
+    return Camera(name, key, feature.codec, video.height, video.width, "uint8", depth)

@@ -8,8 +8,8 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robofeed.images.frames import Array
 from robofeed.support.pickles.instructions import Name, Unbuilt, interpret
 from robofeed.support.pickles.limits import (
     MAX_DEPTH,
@@ -107,13 +107,15 @@ class Builder:
     def _reconstruct(self, kind: Name, shape: Any, code: Any) -> Unbuilt:
         expect(kind.name == "numpy.ndarray", "a bad array")
 
-        def build(state: tuple[Any, ...]) -> Array:
+        def build(state: tuple[Any, ...]) -> NDArray[Any]:
             _, shape, dtype, fortran, data = state
             return self._array(data, dtype, shape, "F" if fortran is True else "C")
 
         return Unbuilt(build)
 
-    def _array(self, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Array:
+    def _array(
+        self, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None
+    ) -> NDArray[Any]:
         expect(isinstance(dtype, np.dtype) and type(order) is str, "a bad array")
         count = math.prod(_sizes(shape))
         self._budget.spend(count * dtype.itemsize)
@@ -153,7 +155,7 @@ class Builder:
 
     def _tensor(
         self, storage: _Storage, offset: int, shape: Any, strides: Any, *gradient_and_flags: Any
-    ) -> Array:
+    ) -> NDArray[Any]:
         expect(type(storage) is _Storage, "a tensor with no storage")
         if any(flags for flags in gradient_and_flags[2:]):
             raise BadPickle("the pickle has a negated or conjugated view of a tensor")
@@ -168,12 +170,12 @@ class Builder:
             return np.array(tensor.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return tensor
 
-    def _unsigned_tensor(self, storage: _Storage, *layout: Any) -> Array:
+    def _unsigned_tensor(self, storage: _Storage, *layout: Any) -> NDArray[Any]:
         offset, shape, strides, _, _, dtype = layout
         expect(type(storage) is _Storage, "a tensor with no storage")
         return self._tensor(_Storage(_UNSIGNED[dtype.name], storage.data), offset, shape, strides)
 
-    def _parameter(self, tensor: Array, requires_grad: bool, hooks: Any) -> Array:
+    def _parameter(self, tensor: NDArray[Any], requires_grad: bool, hooks: Any) -> NDArray[Any]:
         return tensor
 
 
@@ -183,7 +185,7 @@ def _sizes(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _objects(items: list[Any]) -> Array:
+def _objects(items: list[Any]) -> NDArray[Any]:
     for item in items:
         if not isinstance(item, SCALARS) and (type(item) is not np.ndarray or item.dtype == "O"):
             raise BadPickle("the pickle has an array whose items are not scalars, text or arrays")

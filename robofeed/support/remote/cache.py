@@ -21,7 +21,7 @@ class CachedFile:
     def __init__(self, path: str) -> None:
         self._file = file = RemoteFile(path)
         self._folder = user_cache("objects-v1")
-        self._name = digest([str(file.url), file.object.size, file.object.tag])
+        self._name = digest([f"{file.bucket}/{file.object.key}", file.object.size, file.object.tag])
         self._limit = _limit()
 
     def read(self, offset: int, size: int) -> bytes:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from robofeed.errors import PassingFault, RobofeedError
+from robofeed.support.remote.connections import service_for
 from robofeed.support.remote.paths import Url
-from robofeed.support.remote.service import service_for
 
 BEAT_SECONDS = 3.0
 """How often the holder rewrites its lease."""

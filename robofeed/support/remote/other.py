@@ -12,7 +12,7 @@ from robofeed.support.remote.service import Object, Service, denied, missing, pa
 _STAMPS = ("etag", "ETag", "generation", "blob_id", "mtime", "last_modified", "created")
 
 
-class OtherService(Service):
+class FsspecService(Service):
     """Has no tag on a read's answer, so it looks at the object again after each."""
 
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:

@@ -12,7 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple, cast
 
 from robofeed.errors import UsageError
-from robofeed.support.remote.service import Object, service_for
+from robofeed.support.remote.connections import service_for, split_url
+from robofeed.support.remote.reading import RemoteFile, Stream
+from robofeed.support.remote.service import Object
 
 
 def is_url(path: object) -> bool:
@@ -58,10 +60,7 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> "Url":
         check_no_secret(text)
-        match = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]*)://([^/]*)(.*)", text, re.DOTALL)
-        if not match or not (match[2] or match[1] == "file"):
-            raise UsageError(f"{text}: this is not a URL.", fix="Write it as s3://BUCKET/FOLDER.")
-        return cls(f"{match[1].lower()}://{match[2]}", "") / match[3]
+        return cls(*split_url(text))
 
     def __str__(self) -> str:
         return f"{self.bucket}/{self.key}" if self.key else self.bucket
@@ -144,11 +143,6 @@ class Url:
         return service_for(self.bucket).read_whole(self.key)
 
     def open(self, mode: str) -> IO[bytes]:
-        from robofeed.support.remote.reading import (  # That module imports this one.
-            RemoteFile,
-            Stream,
-        )
-
         if mode != "rb":
             raise io.UnsupportedOperation(f"{self} is written whole, through `files.staged`")
         return cast(IO[bytes], Stream(RemoteFile(str(self))))

@@ -5,8 +5,8 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Any
 
-from robofeed.support.remote.paths import Url
-from robofeed.support.remote.service import Object, service_for
+from robofeed.support.remote.connections import service_for, split_url
+from robofeed.support.remote.service import Object
 
 PAGE_BYTES = 8 << 10
 """Small reads are rounded to pages, since headers and indexes lie close together."""
@@ -33,9 +33,9 @@ class RemoteFile:
     """Reads ranges, and further ahead the longer that they follow one another."""
 
     def __init__(self, path: str) -> None:
-        self.url = url = Url.parse(path)
-        known = isinstance(path, Listed) and Object(url.key, path.size, path.tag)
-        self.object = known or url.describe()
+        self.bucket, key = split_url(path)
+        known = isinstance(path, Listed) and Object(key, path.size, path.tag)
+        self.object = known or service_for(self.bucket).describe(key)
         self._pages: OrderedDict[int, bytes] = OrderedDict()
         self._next_page = -1
         self._run = 0
@@ -43,7 +43,7 @@ class RemoteFile:
     def fetch(self, start: int, end: int) -> bytes:
         """Ask the bucket for exactly this range, or for as much of it as the object has."""
         end = min(end, self.object.size)
-        return service_for(self.url.bucket).read(self.object, start, end) if start < end else b""
+        return service_for(self.bucket).read(self.object, start, end) if start < end else b""
 
     def read(self, offset: int, size: int) -> bytes:
         end = min(offset + size, self.object.size)

@@ -1,8 +1,6 @@
 """What robofeed asks of a bucket, and which of its failures are tried again."""
 
 import errno
-import json
-import os
 import random
 import time
 from abc import ABC, abstractmethod
@@ -10,7 +8,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from robofeed.errors import DataError, PassingFault, RobofeedError, SourceChanged
-from robofeed.support.remote.options import options_for
 
 DELAYS = (0.05, 0.2, 0.5, 1.0, 2.0)
 """About how many seconds lie between the tries at one request."""
@@ -80,20 +77,6 @@ class Service(ABC):
 
 
 _jitter = random.SystemRandom()  # Not the generator that a trainer has seeded.
-_services: dict[tuple[int, str, str], Service] = {}
-
-
-def service_for(bucket: str) -> Service:
-    """Give this process's connection. A fork makes its own, and leaves its parent's open."""
-    options = options_for(bucket)
-    key = os.getpid(), bucket, json.dumps(options)
-    if key not in _services:
-        from robofeed.support.remote.other import OtherService
-        from robofeed.support.remote.s3 import S3Service
-
-        kind = S3Service if bucket.startswith(("s3://", "s3a://")) else OtherService
-        _services[key] = kind(bucket, options)
-    return _services[key]
 
 
 def missing(url: str, what: str = "key") -> FileNotFoundError:

@@ -1,0 +1,253 @@
+"""The video decoder, and its two sources of frames: a container file, or an index of packets."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, count
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+import av
+from av.video.codeccontext import VideoCodecContext
+from av.video.reformatter import VideoReformatter
+
+from robofeed.errors import is_passing
+from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo, PacketIndex
+from robofeed.images.frames import Array
+from robofeed.images.resizing import one_thread
+from robofeed.support.remote.paths import is_url
+from robofeed.support.remote.reading import RemoteFile, Stream
+
+_CACHED_FRAMES = 4  # So that overlapping windows cause no seek.
+_CONTAINERS = "mov,matroska,avi"  # No playlists, which would make FFmpeg open other files or URLs.
+_CODECS = {"av1": "libdav1d", "ffv1": "ffv1", "h264": "h264", "hevc": "hevc"}
+
+_Frames = Iterator[tuple[float, av.VideoFrame]]
+
+
+class FrameSource(Protocol):
+    """Decodes frames in display order. A frame's position is its time, or its row."""
+
+    def seek(self, position: float) -> _Frames:
+        """Yield (position, frame) from a keyframe at or before `position`, until `BadVideo`."""
+
+    def is_near(self, last: float, position: float) -> bool:
+        """Whether decoding onwards from `last` reaches a later position sooner than a seek."""
+
+    def close(self) -> None: ...
+
+
+Source = TypeVar("Source", bound=FrameSource)
+
+
+class Decoder(Generic[Source]):
+    """Thread-safe random access to a video. Sequential reads decode each frame once."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._reformatter = VideoReformatter()
+        self._lock = threading.Lock()
+        self._recent: deque[tuple[float, av.VideoFrame]] = deque(maxlen=_CACHED_FRAMES)
+        self._frames: _Frames = iter(())
+
+    def pixels(self, position: float, format: str) -> Array:
+        """Return a frame as a new array, in one of FFmpeg's pixel formats. Raises `BadVideo`."""
+        with self._lock, decoding():
+            try:
+                if (frame := self._frame(position)).is_corrupt:
+                    raise BadVideo("the frame is damaged")
+                converted = self._reformatter.reformat(frame, format=format, **one_thread())
+                return converted.to_ndarray().copy()
+            except BaseException:
+                self._recent.clear()  # So that the next read seeks.
+                raise
+
+    def close(self) -> None:
+        self.source.close()
+
+    def _frame(self, position: float) -> av.VideoFrame:
+        recent = self._recent
+        for at, frame in recent:
+            if abs(at - position) <= TOLERANCE_SECONDS:
+                return frame
+        if not (
+            recent and (last := recent[-1][0]) < position and self.source.is_near(last, position)
+        ):
+            recent.clear()
+            self._frames = self.source.seek(position)
+        while not recent or recent[-1][0] < position - TOLERANCE_SECONDS:
+            recent.append(next(self._frames))
+        at, frame = recent[-1]
+        if at > position + TOLERANCE_SECONDS:
+            raise BadVideo(f"the video has no frame at that time; the next is at {at:.3f} s")
+        return frame
+
+
+class ContainerSource:
+    """The first video stream of a file that FFmpeg demuxes. Positions are seconds."""
+
+    def __init__(self, path: str) -> None:
+        self._file = _RemoteVideo(RemoteFile(path)) if is_url(path) else path
+        with decoding():
+            options = {"format_whitelist": _CONTAINERS}
+            opened = av.open(self._file, "r", metadata_errors="replace", container_options=options)
+        self.container = opened
+        if not opened.streams.video or opened.streams.video[0].codec_context is None:
+            raise BadVideo("it has no video stream that can be decoded")
+        self.stream = opened.streams.video[0]
+        codec = _strict(self.stream.codec_context)
+        self.codec, self.height, self.width = codec.codec.canonical_name, codec.height, codec.width
+        # Both are 0 where the container does not record them.
+        self.frame_count, self.rate = self.stream.frames, float(self.stream.average_rate or 0)
+        self.tick = float(self.stream.time_base or 1)
+        self._keyframe_gap = 0.0  # The longest seen so far, in seconds.
+
+    def is_near(self, last: float, position: float) -> bool:
+        return position - last <= self._keyframe_gap + 2 / (self.rate or 30)
+
+    def seek(self, position: float) -> _Frames:
+        if isinstance(self._file, _RemoteVideo):
+            self._file.failed = False
+        latest, back = position + TOLERANCE_SECONDS, 0.0
+        while True:  # With B-frames a seek can land too late, so retry from further back.
+            self.container.seek(int(max(latest - back, 0) / self.tick), stream=self.stream)
+            first = next(frames := self._decode(), None)
+            if first and (first[0] <= latest or back >= latest):
+                break
+            if back >= latest:
+                raise BadVideo("the video has no frames")
+            back = 4 * back or 0.25
+        for time, frame in chain([first], frames):
+            yield time, frame
+        raise BadVideo(f"the video ends at {time:.3f} s")
+
+    def close(self) -> None:
+        if container := vars(self).pop("container", None):
+            container.close()
+
+    __del__ = close
+
+    def _decode(self) -> _Frames:
+        keyframe_time = None
+        for frame in self.container.decode(self.stream):
+            if frame.pts is None:
+                raise BadVideo("its frames have no times")
+            time = frame.pts * self.tick
+            if frame.key_frame or keyframe_time is None:
+                keyframe_time = time
+            self._keyframe_gap = max(self._keyframe_gap, time - keyframe_time)
+            yield time, frame
+
+
+class PacketSource:
+    """Indexed packets, read by `read(offset, size)`, from a store or `.vla`. Positions are rows.
+
+    A `.vla` file's timestamps cannot identify frames: `fog_x` and early `robodm` stamp a packet
+    when the encoder emits it, so many share one time. Later `robodm` drops the keyframe flags.
+    """
+
+    def __init__(self, read: Callable[[int, int], bytes], index: PacketIndex) -> None:
+        self._read, self._index = read, index
+
+    def is_near(self, last: float, position: float) -> bool:
+        return self._keyframe_row(int(position)) - 1 <= last
+
+    def seek(self, position: float) -> _Frames:
+        order, start = self._order(), self._keyframe_row(int(position))
+        frames = self._decode(self._open(), order[start] if start else 0)
+        for row in count(start):
+            frame = next(frames, None)
+            if frame is None or frame.pts != order[row]:
+                raise BadVideo(f"frame {row} is missing from the video, or out of order")
+            yield row, frame
+
+    def close(self) -> None:
+        """The file belongs to whoever supplied `read`."""
+
+    def _keyframe_row(self, row: int) -> int:
+        order, keyframes = self._order(), self._index.keyframes
+        return next((r for r in range(row, 0, -1) if order[r] in keyframes), 0)
+
+    def _order(self) -> Sequence[int]:
+        if (index := self._index).order is None:
+            index.keyframes |= {n for n, packet in enumerate(index.packets) if packet.keyframe}
+            index.order = self._find_order()
+        return index.order
+
+    def _find_order(self) -> Sequence[int]:
+        times = [packet.milliseconds for packet in self._index.packets]
+        as_stored = range(len(times))
+        if self._index.codec not in ("h264", "hevc"):  # The others never reorder packets.
+            return as_stored
+        if times != sorted(times) and len(set(times)) == len(times):
+            return sorted(as_stored, key=times.__getitem__)
+        codec, order = self._open(), []  # The times do not give the order, so decode everything.
+        for frame in self._decode(codec, 0):
+            if not codec.has_b_frames:
+                return as_stored
+            order.append(frame.pts or 0)
+        if sorted(order) != list(as_stored):
+            raise BadVideo(f"the video gives {len(order)} frames for its {len(times)} packets")
+        return order
+
+    def _open(self) -> VideoCodecContext:
+        if (index := self._index).codec not in _CODECS:
+            raise BadVideo(f"'{index.codec}' is not a codec that Robo-DM writes")
+        if max(index.height, index.width) >= 1 << 16:
+            raise BadVideo("the size of its frames is damaged")
+        codec = cast(VideoCodecContext, av.CodecContext.create(_CODECS[index.codec], "r"))
+        codec.height, codec.width = index.height, index.width
+        codec.extradata = index.extradata or None
+        return _strict(codec)
+
+    def _decode(self, codec: VideoCodecContext, first: int) -> Iterator[av.VideoFrame]:
+        """Yield frames from the keyframe packet `first` on. Each `pts` is a packet number."""
+        packets, started = self._index.packets, first == 0
+        for number in range(first, len(packets) + 1):
+            packet = None  # After the last packet, None flushes the codec.
+            if number < len(packets):
+                data = self._read(packets[number].offset, packets[number].size)
+                packet = av.Packet(len(data))  # Allocates the padding that FFmpeg needs.
+                packet.update(data)
+                packet.pts = number
+            for frame in codec.decode(packet):
+                started = started or frame.pts == first  # Skip an open GOP's leading frames.
+                if frame.key_frame:
+                    self._index.keyframes.add(frame.pts or 0)
+                if started:
+                    yield frame
+
+
+class _RemoteVideo(Stream):
+    """A video in a bucket. After a read error it reports end of file, until `failed` is reset.
+
+    FFmpeg keeps reading after an error, and PyAV would print every error but the last.
+    """
+
+    failed = False
+
+    def readinto(self, buffer: Any) -> int:
+        if self.failed:
+            return 0
+        self.failed = True
+        size = super().readinto(buffer)
+        self.failed = False
+        return size
+
+
+def _strict(codec: VideoCodecContext) -> VideoCodecContext:
+    """Make a codec report damage that it would otherwise conceal, and keep it on one thread."""
+    codec.thread_count = 1  # Workers are processes, and a fork cannot close a threaded codec.
+    codec.options = {"err_detect": "crccheck+explode"}
+    return codec
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """Raise FFmpeg's errors as `BadVideo`, except for file system errors."""
+    try:
+        yield
+    except av.FFmpegError as error:
+        if isinstance(error, PermissionError | FileNotFoundError) or is_passing(error):
+            raise
+        raise BadVideo(str(error.strerror).lower()) from None
