@@ -1,7 +1,11 @@
 """Damage that is met below a `Recording`, where the file and the episode are not known."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from robofeed.errors import DataError, FaultKind, marked
 from robofeed.formats.base import Recording
+from robofeed.support.sources import reading
 
 
 class Malformed(ValueError):
@@ -12,8 +16,15 @@ class Malformed(ValueError):
         self.kind: FaultKind = kind
         self.key = key
 
-    def met_in(self, recording: Recording) -> DataError:
-        return marked(recording.fault(str(self)), self.kind, self.key)
+
+@contextmanager
+def parsing(recording: Recording) -> Iterator[None]:
+    """Turn `Malformed` and I/O errors into errors that name the recording."""
+    with reading(recording.part.file):
+        try:
+            yield
+        except Malformed as error:
+            raise marked(recording.fault(str(error)), error.kind, error.key) from None
 
 
 def undecodable(recording: Recording, key: str, row: int, cause: object) -> DataError:

@@ -1,5 +1,6 @@
 """Values that were pickled one a step, as the rows of an array."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,6 +30,13 @@ def describe(recording: Recording, key: str, first: Any, rows: int) -> ArrayInfo
     """Describe an array by its first value."""
     row = _row(recording, key, 0, first)
     return ArrayInfo((rows, *row.shape), row.dtype.name)
+
+
+def from_json(value: Any) -> Any:
+    """Turn a JSON value into an attribute: text, a NumPy scalar, or else JSON text."""
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
+        return np.asarray(value)[()]
+    return value if isinstance(value, str) else json.dumps(value, default=repr)
 
 
 def is_frame(key: str, shape: tuple[int, ...], dtype: str) -> bool:

@@ -1,6 +1,7 @@
 """RDT's step records: a TFRecord file for each episode, with a `tf.train.Example` for each step."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -21,13 +22,12 @@ from robofeed.formats.base import (
     name_cameras,
 )
 from robofeed.formats.faults import Malformed, undecodable
-from robofeed.formats.rlds.example import BYTES, INTEGERS, Cursor, walking
+from robofeed.formats.rlds.example import BYTES, INTEGERS, Cursor, open_cursor
 from robofeed.formats.rlds.tfrecord import Span, find_records, verify_record
 from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
 from robofeed.support.handles import ByteFile, Handle
 from robofeed.support.sources import Folder
 
-_CONVENTIONS = Conventions("step-records", state="qpos", action="action")
 _INSTRUCTIONS = ("instruction", "language")
 _STRING = 7
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 4: "u1", 9: "<i8", 10: "?", 17: "<u2", 19: "<f2"}
@@ -49,7 +49,7 @@ class StepRecordsFormat:
             for name, file in inner.files.items():
                 if name.endswith(".tfrecord"):
                     path = (inner.path / name).relative_to(folder.path).as_posix()
-                    parts.append(file_part(path, file, [Entry(path)], StepRecording))
+                    parts.append(file_part(path, file, [Entry(path)], StepRecordsRecording))
         return Contents(parts)
 
 
@@ -62,16 +62,14 @@ class _Value(NamedTuple):
     kind: int = BYTES
 
 
-class StepRecording(Recording):
+class StepRecordsRecording(Recording):
     """An episode whose values are serialised tensors, text, or lists of numbers."""
+
+    conventions = Conventions("step-records", state="qpos", action="action")
 
     def __init__(self, part: Part, entry: Entry) -> None:
         super().__init__(part, entry)
         self._handle = Handle.shared(part.file, ByteFile)
-
-    @property
-    def conventions(self) -> Conventions:
-        return _CONVENTIONS
 
     @property
     def steps(self) -> int:
@@ -88,10 +86,7 @@ class StepRecording(Recording):
         rows = [np.empty(0) if value is None else self._read(value) for value in self._values[key]]
         if self.arrays[key].dtype != "object":
             return np.stack([np.asarray(row) for row in rows])
-        ragged = np.empty(len(rows), object)
-        for step, row in enumerate(rows):
-            ragged[step] = row
-        return ragged
+        return np.fromiter(rows, object)
 
     @cached_property
     def cameras(self) -> Mapping[str, Camera]:
@@ -118,13 +113,13 @@ class StepRecording(Recording):
         return next((as_text(self._read(v)) for v in firsts if v and v.dtype == "object"), "")
 
     def verify(self) -> None:
-        with walking(self, self._handle):
+        with open_cursor(self, self._handle):
             for payload in self._payloads:
                 verify_record(self._handle.get(), payload)
 
     @cached_property
     def _payloads(self) -> list[Span]:
-        with walking(self, self._handle):
+        with open_cursor(self, self._handle):
             payloads, damage = find_records(self._handle.get(), self.part.file.size)
             if damage or not payloads:
                 raise Malformed(damage or "the file is empty")
@@ -134,12 +129,10 @@ class StepRecording(Recording):
     def _values(self) -> dict[str, list[_Value | None]]:
         """Each key's value at each step; None where a step lacks it."""
         payloads = self._payloads
-        values: dict[str, list[_Value | None]] = {}
-        with walking(self, self._handle) as cursor:
+        values: dict[str, list[_Value | None]] = defaultdict(lambda: [None] * len(payloads))
+        with open_cursor(self, self._handle) as cursor:
             for step, payload in enumerate(payloads):
                 for key, (kind, span) in cursor.features(payload).items():
-                    if key not in values:
-                        values[key] = [None] * len(payloads)
                     values[key][step] = _locate(cursor, kind, span)
         return dict(sorted(values.items()))
 
@@ -162,7 +155,7 @@ class StepRecording(Recording):
             raise undecodable(self, key, 0, error) from None
 
     def _read(self, value: _Value) -> bytes | Array:
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             if value.kind != BYTES:
                 return cursor.numbers(value.kind, value.span, value.dtype).reshape(value.shape)
             data = cursor.read(value.span)

@@ -16,10 +16,10 @@ from numpy.testing import assert_array_equal
 from robofeed import DataError, open_dataset
 from robofeed.formats.rlds import recording, tensors
 from robofeed.formats.rlds.example import Cursor
-from robofeed.formats.rlds.tfrecord import Span, frame_record
+from robofeed.formats.rlds.tfrecord import Span
 from tests.support import aloha
 from tests.support.cards import card, read_card
-from tests.support.examples import example, field, tensor, varint, write_records
+from tests.support.examples import example, field, frame_record, tensor, varint, write_records
 
 ACTION = np.arange(6, dtype=np.float32).reshape(3, 2)
 FEATURES = {

@@ -1,10 +1,11 @@
 """Small RLDS folders put together byte by byte, for tests that need no TensorFlow or go wrong."""
 
 import json
+import struct
 
+import google_crc32c
 import numpy as np
 
-from robofeed.formats.rlds.tfrecord import frame_record
 from tests.support import aloha
 
 
@@ -34,6 +35,14 @@ def example(lists):
 
 def tensor(dtype, *shape, encoding="none"):
     return {"tensor": {"shape": {"dimensions": shape}, "dtype": dtype, "encoding": encoding}}
+
+
+def frame_record(payload):
+    def checked(data):
+        crc = google_crc32c.value(data)
+        return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+
+    return checked(struct.pack("<Q", len(payload))) + checked(payload)
 
 
 def write_records(folder, steps, payloads):

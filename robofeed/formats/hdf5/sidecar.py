@@ -1,12 +1,12 @@
 """The JSON files that some recorders write beside an HDF5 file."""
 
-import json
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from robofeed.errors import DataError
+from robofeed.formats.stacking import from_json
 from robofeed.support.config import parse_json
 from robofeed.support.sources import File, reading
 
@@ -30,10 +30,5 @@ def read_sidecar(file: File) -> dict[str, Any]:
 
 def as_attribute(value: Any) -> Any:
     """Turn a JSON value into text, a NumPy scalar or an array of texts. The rest stays JSON."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return np.array(value, object)
-    if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
-        return np.asarray(value)[()]
-    return json.dumps(value)
+    texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    return np.array(value, object) if texts else from_json(value)

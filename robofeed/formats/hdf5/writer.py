@@ -54,9 +54,8 @@ class Hdf5(Target):
         if frames.codec == "jpeg":
             return COPY if can_copy(camera, frames, order) else "jpeg"
         # The schema's cameras are at their new size, which says nothing of the old.
-        copying = not frames.size and any(
-            can_copy(c, frames, order) for c in schema.cameras.values()
-        )
+        cameras = () if frames.size else schema.cameras.values()
+        copying = any(can_copy(other, frames, order) for other in cameras)
         if copying or frames.codec == "lossless":
             return COPY if can_copy(camera, frames, order) else "png"
         return "raw"
@@ -111,7 +110,8 @@ def _write_encoded(root: h5py.File, key: str, feed: Feed, scratch: Path) -> list
         lengths = [spool.write(frame) for frame in feed.encoded()]
         width = max(lengths)
         dataset = root.create_dataset(key, (len(lengths), width), np.uint8, chunks=(1, width))
-        for step, frame in enumerate(spool.pieces(lengths)):
+        spool.seek(0)
+        for step, frame in enumerate(map(spool.read, lengths)):
             dataset.id.write_direct_chunk((step, 0), frame.ljust(width, b"\0"))
     return lengths
 

@@ -3,7 +3,7 @@
 from robofeed.formats.base import Contents, ScanOptions
 from robofeed.support.sources import Folder
 
-_TELLING = ("episodes.jsonl", "tasks.jsonl", "tasks.parquet")
+_LISTS = ("episodes.jsonl", "tasks.jsonl", "tasks.parquet")
 
 
 class LeRobotFormat:
@@ -16,10 +16,10 @@ class LeRobotFormat:
         if "meta" not in folder.folders:
             return False
         meta = folder.folders["meta"].files
-        signs = ("info.json" in meta, "data" in folder.folders, any(n in meta for n in _TELLING))
+        signs = ("info.json" in meta, "data" in folder.folders, any(n in meta for n in _LISTS))
         return sum(signs) >= 2
 
     def scan(self, folder: Folder, options: ScanOptions) -> Contents:
-        from robofeed.formats.lerobot.scan import scan  # pyarrow is slow to import.
+        from robofeed.formats.lerobot.scan import Scanner  # pyarrow is slow to import.
 
-        return scan(folder)
+        return Scanner(folder).contents()

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from robofeed.errors import DataError
-from robofeed.formats.lerobot.parquet import BadParquet, read_records
+from robofeed.formats.faults import Malformed
+from robofeed.formats.lerobot.parquet import read_records
 from robofeed.support.remote.paths import as_path
 from robofeed.support.sources import File, Folder, reading
 
@@ -18,7 +19,7 @@ _COPY_AGAIN = "Correct it, or copy it again from the dataset's source."
 _RANGE = re.compile(r"([0-9]+):([0-9]+)")
 
 
-class Declared(BaseModel):
+class FeatureInfo(BaseModel):
     """A feature as `info.json` describes it."""
 
     dtype: str = ""
@@ -50,7 +51,7 @@ class Info(BaseModel):
     splits: dict[str, Any] | None = None
     data_path: str | None = None
     video_path: str | None = None
-    features: dict[str, Declared] = {}
+    features: dict[str, FeatureInfo] = {}
 
     def split_ranges(self, notes: list[str]) -> dict[str, range]:
         """Give each split's episodes. A sole split that had them all also takes any added since."""
@@ -122,7 +123,7 @@ def _records(name: str, file: File | None, number: str, notes: list[str]) -> lis
         return []
     try:
         records = list(read_records(file) if name.endswith(".parquet") else _lines(file))
-    except BadParquet as error:
+    except Malformed as error:
         notes.append(f"Passed over {name}: {error}.")
         return []
     sound = [r for r in records if isinstance(r, dict) and type(r.get(number)) is int]

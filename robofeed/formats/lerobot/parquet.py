@@ -5,7 +5,7 @@ import threading
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robofeed.formats.faults import Malformed
 from robofeed.support.remote.reading import Listed, RemoteFile, Stream
 from robofeed.support.sources import File
 
@@ -20,10 +21,6 @@ CACHE_BYTES = 128 << 20
 """A row group can hold many episodes, or many frames, so a process keeps the latest columns."""
 
 _ALWAYS_CACHED = 8  # However large: else cameras read in turn would each push the others out.
-
-
-class BadParquet(Exception):
-    """The file is not sound Parquet, or its rows are not LeRobot's."""
 
 
 @contextmanager
@@ -34,7 +31,7 @@ def _parsing() -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         detail = " ".join(str(error).split()).rstrip(".")
-        raise BadParquet(f"it is truncated, or is not sound Parquet ({detail})") from None
+        raise Malformed(f"it is truncated, or is not sound Parquet ({detail})") from None
 
 
 @lru_cache(maxsize=256)
@@ -46,7 +43,7 @@ def _footer(file: File) -> pq.FileMetaData:
     return pq.read_metadata(pa.BufferReader(b"PAR1" + remote.fetch(start, end) + tail))
 
 
-class Table:
+class ParquetTable:
     """An open Parquet file. It uses none of Arrow's threads, which do not survive a fork."""
 
     def __init__(self, path: str) -> None:
@@ -111,7 +108,7 @@ class Table:
                 with _parsing():
                     chunk = self._parquet.read_row_group(group, [name], use_threads=False)[name]
                 if len(chunk) != self._starts[group + 1] - self._starts[group]:
-                    raise BadParquet(f"'{name}' has fewer or more rows than the file's footer says")
+                    raise Malformed(f"'{name}' has fewer or more rows than the file's footer says")
                 _cache.put(key, chunk)
             return chunk
 
@@ -149,10 +146,7 @@ os.register_at_fork(after_in_child=_cache.clear)
 
 def read_records(file: File) -> list[dict[str, Any]]:
     """Read a table of the `meta` folder as a record a row, leaving out the statistics."""
-    table = Table(file.pinned)
-    try:
-        names = [name for name in table.types if not name.startswith("stats/")]
+    with closing(ParquetTable(file.pinned)) as table:
+        columns = table.read([name for name in table.types if not name.startswith("stats/")])
         with _parsing():
-            return list(table.read(names).to_pylist())
-    finally:
-        table.close()
+            return list(columns.to_pylist())

@@ -1,6 +1,5 @@
 """One episode of a LeRobot dataset: a run of rows, and a stretch of each camera's video."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,10 +20,11 @@ from robofeed.formats.base import (
     Recording,
     name_cameras,
 )
-from robofeed.formats.faults import undecodable
+from robofeed.formats.faults import Malformed, parsing, undecodable
 from robofeed.formats.lerobot import columns
-from robofeed.formats.lerobot.parquet import BadParquet, Table
+from robofeed.formats.lerobot.parquet import ParquetTable
 from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame
+from robofeed.formats.stacking import from_json
 from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import Handle
@@ -32,6 +32,8 @@ from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
     from robofeed.formats.video.decoder import ContainerSource, Decoder
+
+    Video = Decoder[ContainerSource]
 
 STATE, ACTION = "observation.state", "action"
 
@@ -53,7 +55,7 @@ class VideoCamera(NamedTuple):
     depth: DepthScale | None
 
 
-class Described(NamedTuple):
+class EpisodeInfo(NamedTuple):
     """What the scan found out about an episode."""
 
     rows: range
@@ -73,13 +75,13 @@ class FileReader:
     videos: Mapping[str, VideoCamera]
     not_images: tuple[str, ...]
     """Columns of {bytes, path} that hold something else, such as sound."""
-    episodes: Mapping[str, Described]
+    episodes: Mapping[str, EpisodeInfo]
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return LeRobotRecording(part, entry, self)
 
 
-def _open_video(path: str) -> "Decoder[ContainerSource]":
+def _open_video(path: str) -> "Video":
     from robofeed.formats.video.decoder import ContainerSource, Decoder  # Imports PyAV.
 
     return Decoder(ContainerSource(path))
@@ -92,7 +94,7 @@ class LeRobotRecording(Recording):
         super().__init__(part, entry)
         self._reader = reader
         self._described = reader.episodes[entry.id]
-        self._handle = Handle.shared(part.file, Table)
+        self._handle = Handle.shared(part.file, ParquetTable)
         self._videos = {
             key: Handle.shared(clip.file, _open_video)
             for key, clip in self._described.clips.items()
@@ -156,11 +158,13 @@ class LeRobotRecording(Recording):
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        return {key: _attribute(value) for key, value in self._described.attributes.items()}
+        with self._reading():
+            return {key: from_json(value) for key, value in self._described.attributes.items()}
 
     @property
     def instruction(self) -> str:
-        return self._described.instruction
+        with self._reading():
+            return self._described.instruction
 
     @cached_property
     def control_hz(self) -> float | None:
@@ -184,13 +188,10 @@ class LeRobotRecording(Recording):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with reading(self.part.file):
+        with parsing(self):
             if self._described.damage:
-                raise self.fault(self._described.damage)
-            try:
-                yield
-            except BadParquet as error:
-                raise self.fault(str(error)) from None
+                raise Malformed(self._described.damage)
+            yield
 
     @cached_property
     def _types(self) -> dict[str, pa.DataType]:
@@ -250,9 +251,7 @@ class LeRobotRecording(Recording):
             return None
 
     @contextmanager
-    def _video(
-        self, key: str, what: str, row: int | None = None
-    ) -> Iterator["Decoder[ContainerSource]"]:
+    def _video(self, key: str, what: str, row: int | None = None) -> Iterator["Video"]:
         """Give an open video. A fault says `what` went wrong, in decoding `row` if one is given."""
         if key not in self._videos:
             fault = self.fault(f"meta/episodes does not say where its video of '{key}' is")
@@ -293,10 +292,3 @@ class LeRobotRecording(Recording):
 
 def _is_ragged(values: Array) -> bool:
     return values.dtype == object and values.size > 0 and isinstance(values.flat[0], np.ndarray)
-
-
-def _attribute(value: Any) -> Any:
-    """Keep text and single numbers as they are, and anything else as JSON text."""
-    if isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 1 << 63):
-        return np.asarray(value)[()]
-    return value if isinstance(value, str) else json.dumps(value, default=repr)

@@ -8,30 +8,26 @@ from typing import Any
 
 from robofeed.formats.base import Contents, Entry, Part
 from robofeed.formats.lerobot import paths
-from robofeed.formats.lerobot.disagreements import Disagreements, compare_features
-from robofeed.formats.lerobot.metadata import Declared, read_episodes, read_info, read_tasks
+from robofeed.formats.lerobot.episode_rows import EpisodeRows, find_episode_rows
+from robofeed.formats.lerobot.metadata import FeatureInfo, read_episodes, read_info, read_tasks
+from robofeed.formats.lerobot.mismatches import Mismatches, compare_features
 from robofeed.formats.lerobot.paths import Template
 from robofeed.formats.lerobot.pixels import DepthScale
-from robofeed.formats.lerobot.recording import Clip, Described, FileReader, VideoCamera
-from robofeed.formats.lerobot.survey import Run, survey
+from robofeed.formats.lerobot.recording import Clip, EpisodeInfo, FileReader, VideoCamera
 from robofeed.support.files import digest
 from robofeed.support.sources import File, Folder
 
-_SURVEY_THREADS = 4  # They wait on the disk, which counts on a network mount.
+_SCAN_THREADS = 4  # They wait on the disk, which counts on a network mount.
 _PLACES = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
 
 
-def scan(folder: Folder) -> Contents:
-    return _Scan(folder).contents()
-
-
-class _Scan:
+class Scanner:
     """One look at a dataset."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._notes: list[str] = []
-        self._odd = Disagreements()
+        self._issues = Mismatches()
         self._info = read_info(folder)
         self._data = self._template("data_path", paths.V2_DATA, paths.V3_DATA)
         self._packed = "episode_index" not in self._data.fields
@@ -52,11 +48,11 @@ class _Scan:
 
     def contents(self) -> Contents:
         files = list(self._matching(self._data))
-        with ThreadPoolExecutor(_SURVEY_THREADS) as pool:
-            surveys = list(pool.map(survey, (file for _, file, _ in files)))
+        with ThreadPoolExecutor(_SCAN_THREADS) as pool:
+            contents = list(pool.map(find_episode_rows, (file for _, file, _ in files)))
         found = [
             self._episodes(name, fields, runs)
-            for (name, _, fields), runs in zip(files, surveys, strict=True)
+            for (name, _, fields), runs in zip(files, contents, strict=True)
         ]
         _keep_one_of_each(found, [name for name, _, _ in files])
         users = Counter(c.file for held in found for e in held.values() for c in e.clips.values())
@@ -67,7 +63,7 @@ class _Scan:
         ]
         self._compare_totals({n: episode for held in found for n, episode in held.items()})
         features = compare_features(self._info, parts)
-        return Contents(parts, [*self._notes, *self._odd.notes(), *features])
+        return Contents(parts, [*self._notes, *self._issues.notes(), *features])
 
     def _template(self, setting: str, *usual: Template) -> Template:
         """Follow `info.json`, unless no file is where it says and some are in a usual place."""
@@ -81,7 +77,7 @@ class _Scan:
     def _matching(self, template: Template) -> Iterator[tuple[str, File, dict[str, Any]]]:
         for name, file in template.candidates(self._folder):
             if (fields := template.match(name)) is None:
-                self._odd.add(f"file(s) were passed over, as they are not {template.text}", name)
+                self._issues.add(f"file(s) were passed over, as they are not {template.text}", name)
             else:
                 yield name, file, fields
 
@@ -105,14 +101,14 @@ class _Scan:
                     self._notes.append(f"Passed over the videos of '{key}', which no episode has.")
                     continue
                 self._notes.append(f"The camera '{key}' has videos, but is not in meta/info.json.")
-            feature = features.get(key, Declared())
+            feature = features.get(key, FeatureInfo())
             codec, depth = feature.details.get("codec"), DepthScale.declared(feature.details)
             cameras[key] = VideoCamera(str(codec or "unknown"), *feature.frame_size, depth)
         return cameras
 
     def _episodes(
-        self, name: str, fields: dict[str, Any], runs: list[Run] | str
-    ) -> dict[int | str, Described]:
+        self, name: str, fields: dict[str, Any], runs: list[EpisodeRows] | str
+    ) -> dict[int | str, EpisodeInfo]:
         """Describe a file's episodes, by number. A damaged file has those that `meta` says."""
         if self._packed and not isinstance(runs, str):
             numbers = [run.episode for run in runs if run.episode is not None]
@@ -126,15 +122,14 @@ class _Scan:
         elif not self._packed and not runs:
             runs = "the file has no rows"
         if isinstance(runs, str):
-            damaged = Described(range(0), {}, "", {}, damage=runs)
+            damaged = EpisodeInfo(range(0), {}, "", {}, damage=runs)
             return dict.fromkeys(self._listed_in(fields) or [name], damaged)
         number = fields["episode_index"]  # The file's name pairs it with its videos.
         if any(run.episode not in (number, None) for run in runs):
-            self._odd.add("file(s) have an 'episode_index' other than that of their name", name)
+            self._issues.add("file(s) have an 'episode_index' other than that of their name", name)
         tasks = tuple(dict.fromkeys(task for run in runs for task in run.tasks))
-        return {
-            number: self._describe(number, Run(number, range(runs[-1].rows.stop), tasks), fields)
-        }
+        whole = EpisodeRows(number, range(runs[-1].rows.stop), tasks)
+        return {number: self._describe(number, whole, fields)}
 
     def _listed_in(self, fields: dict[str, Any]) -> list[int | str]:
         if not self._packed:
@@ -145,13 +140,13 @@ class _Scan:
             if all(record.get(f"data/{field}") == value for field, value in fields.items())
         ]
 
-    def _describe(self, number: int, run: Run, fields: dict[str, Any]) -> Described:
-        record, odd = self._records.get(number, {}), self._odd
+    def _describe(self, number: int, run: EpisodeRows, fields: dict[str, Any]) -> EpisodeInfo:
+        record, issues = self._records.get(number, {}), self._issues
         if not record and self._records:
-            odd.add("episode(s) have rows, but are not in the list of episodes", _id(number))
+            issues.add("episode(s) have rows, but are not in the list of episodes", _id(number))
         if record.get("length", len(run.rows)) != len(run.rows):
             example = f"{_id(number)} ({len(run.rows)} rows, not {record['length']})"
-            odd.add("episode(s) are not of the length in the list of episodes", example)
+            issues.add("episode(s) are not of the length in the list of episodes", example)
 
         listed = record.get("tasks") if isinstance(record.get("tasks"), list) else []
         tasks = {str(task): self._tasks[task] for task in run.tasks if task in self._tasks}
@@ -159,27 +154,24 @@ class _Scan:
         if instruction is None:
             instruction = str(listed[0]) if listed else ""
             if run.tasks and self._tasks:
-                odd.add(
+                issues.add(
                     "episode(s) have a 'task_index' that is not in the list of tasks", _id(number)
                 )
         elif listed and instruction not in listed:
             what = "episode(s) have another task in the list of episodes than by their 'task_index'"
-            odd.add(what, _id(number))
+            issues.add(what, _id(number))
 
+        said = {"robot_type": self._info.robot_type, **record, "tasks": tasks}
         attributes = {
             key: value
-            for key, value in {
-                "robot_type": self._info.robot_type,
-                **record,
-                "tasks": tasks,
-            }.items()
+            for key, value in said.items()
             if value is not None and key not in ("episode_index", "length")
             if not key.startswith(_PLACES)
         }
         clips = {key: self._clip(key, record, fields) for key in self._cameras}
         if not all(clip and clip.file.size >= 0 for clip in clips.values()):
-            odd.add("episode(s) lack a video, and give all but its frames", _id(number))
-        return Described(run.rows, {k: c for k, c in clips.items() if c}, instruction, attributes)
+            issues.add("episode(s) lack a video, and give all but its frames", _id(number))
+        return EpisodeInfo(run.rows, {k: c for k, c in clips.items() if c}, instruction, attributes)
 
     def _clip(self, key: str, record: dict[str, Any], fields: dict[str, Any]) -> Clip | None:
         times: list[Any] = []
@@ -196,7 +188,7 @@ class _Scan:
         return Clip(file or File(str(self._folder.path / self._video.fill(fields)), -1, 0), *times)
 
     def _part(
-        self, name: str, file: File, episodes: dict[int | str, Described], users: Counter[File]
+        self, name: str, file: File, episodes: dict[int | str, EpisodeInfo], users: Counter[File]
     ) -> Part:
         entries = []
         for number in episodes:
@@ -204,7 +196,7 @@ class _Scan:
                 s for s, r in self._splits.items() if type(number) is int and number in r
             )
             if self._splits and not splits:
-                self._odd.add("episode(s) are in no split of meta/info.json", _id(number))
+                self._issues.add("episode(s) are in no split of meta/info.json", _id(number))
             locator = str(number) if self._packed and number != name else ""
             entries.append(Entry(_id(number), locator, splits))
         clips = [clip for episode in episodes.values() for clip in episode.clips.values()]
@@ -222,10 +214,10 @@ class _Scan:
         # LeRobot rewrites `meta` for each new episode, so what it says counts, and not its time.
         return Part(name, file, tuple(entries), reader, size // len(entries), videos, digest(said))
 
-    def _compare_totals(self, episodes: dict[int | str, Described]) -> None:
+    def _compare_totals(self, episodes: dict[int | str, EpisodeInfo]) -> None:
         for number in self._records:
             if number not in episodes:
-                self._odd.add("listed episode(s) have no rows, and are left out", _id(number))
+                self._issues.add("listed episode(s) have no rows, and are left out", _id(number))
         totals = {"episodes": (self._info.total_episodes, len(episodes))}
         if not any(episode.damage for episode in episodes.values()):
             totals["frames"] = self._info.total_frames, sum(len(e.rows) for e in episodes.values())
@@ -239,7 +231,7 @@ def _id(number: int | str) -> str:
     return number if isinstance(number, str) else f"episode_{number:06d}"
 
 
-def _keep_one_of_each(files: list[dict[int | str, Described]], names: list[str]) -> None:
+def _keep_one_of_each(files: list[dict[int | str, EpisodeInfo]], names: list[str]) -> None:
     """List an episode that is in two files once, as damaged: neither can be taken for the whole."""
     homes: dict[int | str, list[int]] = defaultdict(list)
     for index, episodes in enumerate(files):

@@ -213,9 +213,8 @@ class LeRobot2(_LeRobot):
         ):
             for episode in chain.from_iterable(batches):
                 print(json.dumps(_listed(episode)), file=listed)
-                print(
-                    json.dumps({k: episode[k] for k in ("episode_index", "stats")}), file=summaries
-                )
+                summary = {key: episode[key] for key in ("episode_index", "stats")}
+                print(json.dumps(summary), file=summaries)
                 count += 1
             for task, number in plan.tasks.items():
                 print(json.dumps({"task_index": number, "task": task}), file=tasks)
@@ -241,10 +240,8 @@ def _packed(episode: Record, plan: Plan) -> Record:
 
 
 def _listed(episode: Record) -> Record:
-    return {
-        **{key: episode[key] for key in ("episode_index", "tasks", "length")},
-        **episode["attributes"],
-    }
+    own = {key: episode[key] for key in ("episode_index", "tasks", "length")}
+    return {**own, **episode["attributes"]}
 
 
 def _features(plan: Plan, fps: object) -> Record:
@@ -255,10 +252,7 @@ def _features(plan: Plan, fps: object) -> Record:
         if key in video_keys(plan):
             details = {"height": camera.height, "width": camera.width, "channels": 3, "fps": fps}
             details |= {"codec": plan.frames.codec, "pix_fmt": "yuv420p", "is_depth_map": False}
-            info = {
-                **{f"video.{name}": value for name, value in details.items()},
-                "has_audio": False,
-            }
+            info = {f"video.{name}": v for name, v in details.items()} | {"has_audio": False}
             features[key] |= {"dtype": "video", "info": info}
     for key, kind in column_kinds(plan).items():
         dtype = "string" if kind.dtype == TEXT else kind.dtype
@@ -268,24 +262,9 @@ def _features(plan: Plan, fps: object) -> Record:
 
 def _pandas_index() -> dict[str, str]:
     """LeRobot reads the tasks with pandas, and takes their text from the index."""
-    columns = [
-        {
-            "name": "task_index",
-            "field_name": "task_index",
-            "pandas_type": "int64",
-            "numpy_type": "int64",
-            "metadata": None,
-        },
-        {
-            "name": None,
-            "field_name": _TASK_COLUMN,
-            "pandas_type": "unicode",
-            "numpy_type": "object",
-            "metadata": None,
-        },
-    ]
-    return {
-        "pandas": json.dumps(
-            {"index_columns": [_TASK_COLUMN], "column_indexes": [], "columns": columns}
-        )
-    }
+    fields = ("name", "field_name", "pandas_type", "numpy_type", "metadata")
+    number = ("task_index", "task_index", "int64", "int64", None)
+    text = (None, _TASK_COLUMN, "unicode", "object", None)
+    columns = [dict(zip(fields, column, strict=True)) for column in (number, text)]
+    described = {"index_columns": [_TASK_COLUMN], "column_indexes": [], "columns": columns}
+    return {"pandas": json.dumps(described)}

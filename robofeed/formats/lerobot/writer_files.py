@@ -45,7 +45,7 @@ def has_statistics(key: str, kind: Kind) -> bool:
     return kind.is_number and len(kind.shape) <= 2 and "image" not in key
 
 
-class Files:
+class FileWriter:
     """Takes episodes one after another."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Files:
 
 
 @contextmanager
-def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Iterator[Files]:
+def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Iterator[FileWriter]:
     rate, tracks = Fraction(plan.control_hz or 1).limit_denominator(1001), {}
     with ExitStack() as stack:
         for key in video_keys(plan):
@@ -142,7 +142,7 @@ def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Ite
             write_statistics=described,
             write_page_checksum=True,
         )
-        yield Files(stack.enter_context(rows), tracks, plan)
+        yield FileWriter(stack.enter_context(rows), tracks, plan)
         for track in tracks.values():
             track.flush()
 

@@ -49,12 +49,7 @@ def pooled(episodes: Sequence[Stats]) -> Stats:
     with np.errstate(invalid="ignore", over="ignore"):
         mean = np.average(means, axis=0, weights=counts)
         variance = np.average(stds**2 + (means - mean) ** 2, axis=0, weights=counts)
-    found = {
-        "min": low.min(axis=0),
-        "max": high.max(axis=0),
-        "mean": mean,
-        "std": np.sqrt(variance),
-    }
+    found = {"min": low.min(0), "max": high.max(0), "mean": mean, "std": np.sqrt(variance)}
     return {**{name: value.tolist() for name, value in found.items()}, "count": [sum(counts)]}
 
 

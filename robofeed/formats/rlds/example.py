@@ -10,11 +10,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from robofeed.formats.base import Recording
-from robofeed.formats.faults import Malformed
+from robofeed.formats.faults import Malformed, parsing
 from robofeed.formats.rlds.tfrecord import Span
 from robofeed.images.frames import Array
 from robofeed.support.handles import ByteFile, Handle
-from robofeed.support.sources import reading
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 
@@ -139,13 +138,10 @@ class Cursor:
 
 
 @contextmanager
-def walking(recording: Recording, handle: Handle[ByteFile]) -> Iterator[Cursor]:
+def open_cursor(recording: Recording, handle: Handle[ByteFile]) -> Iterator[Cursor]:
     """Give a cursor on a recording's file, and name the recording in what goes wrong."""
-    with reading(recording.part.file):
-        try:
-            yield Cursor(handle.get())
-        except Malformed as error:
-            raise error.met_in(recording) from None
+    with parsing(recording):
+        yield Cursor(handle.get())
 
 
 def _blocks(packed: bytes) -> Iterator[bytes]:

@@ -20,7 +20,7 @@ from robofeed.formats.base import (
     name_cameras,
 )
 from robofeed.formats.rlds import tensors
-from robofeed.formats.rlds.example import walking
+from robofeed.formats.rlds.example import open_cursor
 from robofeed.formats.rlds.fallback import read_with_tfds
 from robofeed.formats.rlds.features import Feature
 from robofeed.formats.rlds.tfrecord import Span, find_records, verify_record
@@ -31,7 +31,6 @@ from robofeed.support.sources import File
 ALWAYS_VERIFIED_BYTES = 1 << 20
 """A record this small is checked against its checksum even when its frames are not wanted."""
 
-_CONVENTIONS = Conventions("rlds", state="observation/state", action="action")
 _INSTRUCTIONS = (*STEP_INSTRUCTIONS, "/language_instruction")
 _MAGIC_BYTES = 8
 
@@ -62,6 +61,8 @@ def _records(file: File) -> tuple[list[Span], str | None]:
 class RldsRecording(Recording):
     """An episode whose arrays are the features of a `tf.train.Example`."""
 
+    conventions = Conventions("rlds", state="observation/state", action="action")
+
     def __init__(self, part: Part, entry: Entry, reader: ShardReader) -> None:
         super().__init__(part, entry)
         self._reader = reader
@@ -69,13 +70,9 @@ class RldsRecording(Recording):
         self._handle = Handle.shared(part.file, ByteFile)
         self._frames: dict[str, list[Span] | Array] = {}
 
-    @property
-    def conventions(self) -> Conventions:
-        return _CONVENTIONS
-
     @cached_property
     def steps(self) -> int:
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             for feature in self._reader.countable:
                 if (rows := tensors.count_rows(cursor, self._lists, feature)) is not None:
                     return rows
@@ -110,7 +107,7 @@ class RldsRecording(Recording):
         stored = self._stored_frames(feature)[row]
         if not isinstance(stored, Span):
             return np.array(stored)
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             data = cursor.read(stored)
             return data if feature.kind == "image" else tensors.unpack_frame(data, feature)
 
@@ -128,7 +125,7 @@ class RldsRecording(Recording):
         return ""
 
     def verify(self) -> None:
-        with walking(self, self._handle):
+        with open_cursor(self, self._handle):
             verify_record(self._handle.get(), self._payload)
 
     @cached_property
@@ -145,7 +142,7 @@ class RldsRecording(Recording):
 
     @cached_property
     def _lists(self) -> tensors.Lists:
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             if self._payload.size <= ALWAYS_VERIFIED_BYTES:
                 verify_record(self._handle.get(), self._payload)
             return cursor.features(self._payload)
@@ -169,7 +166,7 @@ class RldsRecording(Recording):
                 f"'{feature.name}' is decoded by a class of the dataset's own, which is never run",
                 "Use another key, or rebuild the dataset with the features of tfds.features.",
             )
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             if feature.kind == "tfds":
                 return read_with_tfds(cursor, self._lists, feature)
             if feature.in_steps and tensors.needs_step_count(feature):
@@ -178,7 +175,7 @@ class RldsRecording(Recording):
 
     def _stored_frames(self, feature: Feature) -> list[Span] | Array:
         if feature.key not in self._frames:
-            with walking(self, self._handle) as cursor:
+            with open_cursor(self, self._handle) as cursor:
                 spans = tensors.frame_spans(cursor, self._lists, feature)
             self._frames[feature.key] = self._tensor(feature) if spans is None else spans
         return self._frames[feature.key]
@@ -190,7 +187,7 @@ class RldsRecording(Recording):
         if feature.kind == "tensor":
             return Camera(name, key, "raw", height, width, feature.dtype, depth)
         # The first sound frame describes the camera; a damaged one fails when it is asked for.
-        with walking(self, self._handle) as cursor:
+        with open_cursor(self, self._handle) as cursor:
             for span in self._stored_frames(feature):
                 head = cursor.read(Span(span.start, min(span.end, span.start + _MAGIC_BYTES)))
                 if (codec := sniff_codec(head)) is None:

@@ -24,9 +24,10 @@ def read_tensor(cursor: Cursor, lists: Lists, feature: Feature) -> Array:
     """Read a feature whole. Rows of unequal shape come as an array of arrays."""
     key, suffix = feature.key, "/ragged_flat_values" if feature.sequences > 1 else ""
     if feature.kind == "image":
-        rows = _objects(read_strings(cursor, lists, key + suffix))
+        rows = np.fromiter(read_strings(cursor, lists, key + suffix), object)
     elif feature.encoding == "none":
-        rows = _plain(cursor, lists, feature, key + suffix)
+        flat = _flat(cursor, lists, feature, key + suffix)
+        rows = _reshaped(flat, (-1 if feature.sequences else 1, *feature.shape), feature)
     elif (even := _even_rows(cursor, lists, feature, key + suffix)) is not None:
         rows = even
     else:
@@ -34,13 +35,13 @@ def read_tensor(cursor: Cursor, lists: Lists, feature: Feature) -> Array:
         strings = read_strings(cursor, lists, key + suffix)
         shapes = [feature.shape] * len(strings)
         if key != feature.key:
-            stored = _numbers(cursor, lists, f"{feature.key}/shape{suffix}", INTEGERS)
+            stored = _integers(cursor, lists, f"{feature.key}/shape{suffix}")
             shapes = _checked_shapes(stored, len(strings), feature)
         pairs = zip(strings, shapes, strict=True)
         unpacked = [unpack_string(string, feature, shape) for string, shape in pairs]
         rows = stack_rows(unpacked) if unpacked else _no_rows(feature)
     for level in reversed(range(feature.sequences - 1)):
-        lengths = _numbers(cursor, lists, f"{key}/ragged_row_lengths_{level}", INTEGERS)
+        lengths = _integers(cursor, lists, f"{key}/ragged_row_lengths_{level}")
         if (lengths < 0).any() or (lengths > len(rows)).any() or lengths.sum() != len(rows):
             raise Malformed(f"the row lengths of '{feature.name}' do not match its values")
         rows = stack_rows(np.split(rows, np.cumsum(lengths)[:-1]) if len(lengths) else [])
@@ -53,11 +54,8 @@ def read_tensor(cursor: Cursor, lists: Lists, feature: Feature) -> Array:
 
 def count_rows(cursor: Cursor, lists: Lists, feature: Feature) -> int | None:
     """Count a feature's steps, reading little of it; None where it does not tell."""
-    if (
-        feature.kind not in ("tensor", "image")
-        or feature.sequences != 1
-        or feature.key not in lists
-    ):
+    flat = feature.kind in ("tensor", "image") and feature.sequences == 1
+    if not flat or feature.key not in lists:
         return None
     if feature.kind == "image" or feature.encoding != "none":
         even = None if feature.is_camera else _even_rows(cursor, lists, feature, feature.key)
@@ -132,7 +130,7 @@ def unpack_string(data: bytes, feature: Feature, shape: tuple[int, ...]) -> Arra
 def stack_rows(rows: Sequence[Array]) -> Array:
     """Stack rows of one shape and type, and keep others as an array of arrays."""
     alike = len({(row.shape, row.dtype) for row in rows}) == 1
-    return np.stack(rows) if alike else _objects(rows)
+    return np.stack(rows) if alike else np.fromiter(rows, object)
 
 
 def _even_rows(cursor: Cursor, lists: Lists, feature: Feature, key: str) -> Array | None:
@@ -140,9 +138,9 @@ def _even_rows(cursor: Cursor, lists: Lists, feature: Feature, key: str) -> Arra
     if feature.encoding != "bytes" or min(feature.shape, default=1) <= 0:
         return None
     size = math.prod(feature.shape) * np.dtype(feature.dtype).itemsize
-    strings = (
-        cursor.even_items(_list(lists, key, BYTES), size) if size <= _SMALL_ROW_BYTES else None
-    )
+    if size > _SMALL_ROW_BYTES:
+        return None
+    strings = cursor.even_items(_list(lists, key, BYTES), size)
     return None if strings is None else strings.view(feature.dtype).reshape(-1, *feature.shape)
 
 
@@ -161,14 +159,9 @@ def _no_rows(feature: Feature) -> Array:
 
 def _flat(cursor: Cursor, lists: Lists, feature: Feature, key: str) -> Array:
     if feature.dtype == "string":
-        return _objects(read_strings(cursor, lists, key))
+        return np.fromiter(read_strings(cursor, lists, key), object)
     kind = FLOATS if "float" in feature.dtype else INTEGERS
     return cursor.numbers(kind, _list(lists, key, kind), feature.dtype)
-
-
-def _plain(cursor: Cursor, lists: Lists, feature: Feature, key: str) -> Array:
-    flat = _flat(cursor, lists, feature, key)
-    return _reshaped(flat, (-1 if feature.sequences else 1, *feature.shape), feature)
 
 
 def _list(lists: Lists, key: str, kind: int) -> Span:
@@ -182,8 +175,8 @@ def _list(lists: Lists, key: str, kind: int) -> Span:
     return span
 
 
-def _numbers(cursor: Cursor, lists: Lists, key: str, kind: int) -> Array:
-    return cursor.numbers(kind, _list(lists, key, kind), "int64")
+def _integers(cursor: Cursor, lists: Lists, key: str) -> Array:
+    return cursor.numbers(INTEGERS, _list(lists, key, INTEGERS), "int64")
 
 
 def _reshaped(flat: Array, shape: tuple[int, ...], feature: Feature) -> Array:
@@ -192,10 +185,3 @@ def _reshaped(flat: Array, shape: tuple[int, ...], feature: Feature) -> Array:
     except ValueError:
         cause = f"has {flat.size} values, which do not fit the shape {feature.shape}"
         raise Malformed(f"'{feature.name}' {cause}", "width", feature.name) from None
-
-
-def _objects(items: Sequence[object]) -> Array:
-    objects = np.empty(len(items), object)
-    for index, item in enumerate(items):
-        objects[index] = item
-    return objects

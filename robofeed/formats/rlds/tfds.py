@@ -1,15 +1,15 @@
 """What TFDS writes, without TensorFlow: records of `tf.train.Example`, and their description."""
 
 import json
-import struct
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import google_crc32c
 import numpy as np
 
-from robofeed.formats.rlds.tfrecord import MAX_RECORD_BYTES, masked
+from robofeed.formats.rlds import tfrecord
+from robofeed.formats.rlds.tfrecord import MAX_RECORD_BYTES
 from robofeed.formats.writing.spool import Spool
 from robofeed.formats.writing.values import Kind, as_bytes
 from robofeed.images.frames import Array
@@ -85,17 +85,9 @@ def write_record(
         heads[0] = (outer := _head(1, body)) + heads[0]
         if body + len(outer) > MAX_RECORD_BYTES:
             raise TooLarge
-        length = struct.pack("<Q", body + len(outer))
-        file.write(length + struct.pack("<I", masked(google_crc32c.value(length))))
         spool.seek(0)
-        checksum = 0
-        for head, written in zip(heads, sizes, strict=True):
-            checksum = google_crc32c.extend(checksum, head)
-            file.write(head)
-            for piece in map(spool.read, written):
-                checksum = google_crc32c.extend(checksum, piece)
-                file.write(piece)
-        file.write(struct.pack("<I", masked(checksum)))
+        entries = (chain([h], map(spool.read, s)) for h, s in zip(heads, sizes, strict=True))
+        tfrecord.write_record(file, body + len(outer), chain.from_iterable(entries))
 
 
 def _as_bytes(kind: Kind) -> bool:

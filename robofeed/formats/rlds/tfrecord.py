@@ -1,7 +1,8 @@
 """The TFRecord container: a length, a payload, and a checksum of each."""
 
 import struct
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
 
 import google_crc32c
 
@@ -27,16 +28,19 @@ class Span(NamedTuple):
         return self.end - self.start
 
 
-def masked(crc: int) -> int:
+def _masked(crc: int) -> int:
     """Turn a CRC-32C into the checksum that a TFRecord holds."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def frame_record(payload: bytes) -> bytes:
-    """Wrap a payload as one record."""
-    length = struct.pack("<Q", len(payload))
-    header = length + _CHECKSUM.pack(masked(google_crc32c.value(length)))
-    return header + payload + _CHECKSUM.pack(masked(google_crc32c.value(payload)))
+def write_record(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
+    """Write one record, whose payload is `pieces` and has `size` bytes in all."""
+    file.write(_HEADER.pack(size, _masked(google_crc32c.value(size.to_bytes(8, "little")))))
+    crc = 0
+    for piece in pieces:
+        crc = google_crc32c.extend(crc, piece)
+        file.write(piece)
+    file.write(_CHECKSUM.pack(_masked(crc)))
 
 
 def find_records(file: ByteFile, size: int) -> tuple[list[Span], str | None]:
@@ -48,17 +52,15 @@ def find_records(file: ByteFile, size: int) -> tuple[list[Span], str | None]:
         if len(header) < _HEADER.size:
             break
         length, checksum = _HEADER.unpack(header)
-        if masked(google_crc32c.value(header[:8])) != checksum or length > MAX_RECORD_BYTES:
+        if _masked(google_crc32c.value(header[:8])) != checksum or length > MAX_RECORD_BYTES:
             return payloads, f"the record header at byte {offset:,} is corrupt"
         start = offset + _HEADER.size
         if start + length + _CHECKSUM.size > size:
             break
         payloads.append(Span(start, start + length))
         offset = start + length + _CHECKSUM.size
-    return (
-        payloads,
-        f"the file is truncated: it ends after {size:,} bytes" if offset < size else None,
-    )
+    truncated = f"the file is truncated: it ends after {size:,} bytes"
+    return payloads, truncated if offset < size else None
 
 
 def verify_record(file: ByteFile, payload: Span) -> None:
@@ -66,5 +68,5 @@ def verify_record(file: ByteFile, payload: Span) -> None:
     crc = 0
     for offset in range(payload.start, payload.end, _BLOCK):
         crc = google_crc32c.extend(crc, file.read(offset, min(_BLOCK, payload.end - offset)))
-    if _CHECKSUM.pack(masked(crc)) != file.read(payload.end, _CHECKSUM.size):
+    if _CHECKSUM.pack(_masked(crc)) != file.read(payload.end, _CHECKSUM.size):
         raise Malformed("the record does not match its checksum", "checksum")

@@ -58,7 +58,7 @@ class Database:
         """
         numbered: dict[str, None] = {}
         others: list[str] = []
-        for key in self._tree.keys_from(b"") if every_key else self._telling_keys():
+        for key in self._tree.keys_from(b"") if every_key else self._one_key_per_name():
             if match := _NUMBERED.fullmatch(key):
                 numbered[match[1].decode(errors="replace")] = None
             else:
@@ -70,7 +70,7 @@ class Database:
     def close(self) -> None:
         self._file.close()
 
-    def _telling_keys(self) -> Iterator[bytes]:
+    def _one_key_per_name(self) -> Iterator[bytes]:
         position = b""
         while (key := next(self._tree.keys_from(position), None)) is not None:
             yield key

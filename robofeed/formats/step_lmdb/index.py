@@ -13,7 +13,7 @@ _BOOKKEEPING = ("cur_episode", "episode_start", "episode_end")
 
 
 @dataclass(frozen=True)
-class Names:
+class KeyNames:
     """The names that are followed by a step's number, and by an episode's."""
 
     of_steps: tuple[str, ...]
@@ -53,7 +53,7 @@ def find_episodes(database: Database) -> dict[int, range]:
     return episodes
 
 
-def find_names(database: Database, episodes: dict[int, range]) -> tuple[Names, list[str]]:
+def find_names(database: Database, episodes: dict[int, range]) -> tuple[KeyNames, list[str]]:
     """Sort the names by what numbers them, and give the keys that are neither's."""
     names, others = _sort_names(database, episodes, every_key=False)
     per_step, per_episode = len(names.of_steps) + 1, len(names.of_episodes) + 2 * names.bounded
@@ -65,7 +65,7 @@ def find_names(database: Database, episodes: dict[int, range]) -> tuple[Names, l
 
 def _sort_names(
     database: Database, episodes: dict[int, range], *, every_key: bool
-) -> tuple[Names, list[str]]:
+) -> tuple[KeyNames, list[str]]:
     numbered, others = database.names(every_key=every_key)
     last = max(episodes)
     final_step = episodes[last][-1]
@@ -79,5 +79,5 @@ def _sort_names(
     values = [name for name in numbered if name not in _BOOKKEEPING]
     of_steps = tuple(filter(counts_steps, values))
     of_episodes = tuple(name for name in values if name not in of_steps)
-    names = Names(of_steps, of_episodes, bounded="episode_end" in numbered)
+    names = KeyNames(of_steps, of_episodes, bounded="episode_end" in numbered)
     return names, [key for key in others if key != "cur_step"]

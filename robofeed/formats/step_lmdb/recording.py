@@ -1,6 +1,6 @@
 """One episode of a step-keyed LMDB: a run of its steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from robofeed.formats.base import (
 from robofeed.formats.faults import undecodable
 from robofeed.formats.stacking import describe, is_depth, is_frame, stack
 from robofeed.formats.step_lmdb.database import Database, opened
-from robofeed.formats.step_lmdb.index import Names, find_episodes, find_names
+from robofeed.formats.step_lmdb.index import KeyNames, find_episodes, find_names
 from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
 from robofeed.support import pickles
 from robofeed.support.handles import Handle
@@ -64,7 +64,7 @@ def _fail(message: str, fix: str, part: Part, entry: Entry) -> Recording:
 class StepRecording(Recording):
     """An episode whose arrays are a pickle a step."""
 
-    def __init__(self, part: Part, entry: Entry, *, names: Names) -> None:
+    def __init__(self, part: Part, entry: Entry, *, names: KeyNames) -> None:
         super().__init__(part, entry)
         self._names = names
         self._number, start, stop = map(int, entry.locator.split(":"))
@@ -147,11 +147,13 @@ class StepRecording(Recording):
         key = f"{name}_{self._number}"
         with opened(self._handle) as database:
             data = database.get(key)
-        return (
-            None
-            if data is None
-            else stack(self, name, [self._load(pickles.loads, data, key, name)])[0]
-        )
+        if data is None:
+            return None
+        try:
+            return stack(self, name, [pickles.loads(data)])[0]
+        except pickles.BadPickle as error:
+            fault = self.fault(f"'{key}' does not load: {error}")
+            raise marked(fault, "unreadable", name) from None
 
     def _value(self, name: str, row: int) -> Any:
         return self._values(name, [row])[0]
@@ -165,23 +167,12 @@ class StepRecording(Recording):
                 if (data := database.get(key)) is None:
                     cause = f"'{name}' has no value at step {row} (the key '{key}')"
                     raise marked(self.fault(cause), "missing_key", name, row)
-                values.append(self._load(loads, data, key, name, row))
+                try:
+                    values.append(loads(data))
+                except pickles.BadPickle as error:
+                    cause = f"'{name}' at step {row} (the key '{key}') does not load: {error}"
+                    raise marked(self.fault(cause), "unreadable", name, row) from None
         return values
-
-    def _load(
-        self,
-        loads: Callable[[bytes], Any],
-        data: bytes,
-        key: str,
-        name: str,
-        row: int | None = None,
-    ) -> Any:
-        try:
-            return loads(data)
-        except pickles.BadPickle as error:
-            what = f"'{key}'" if row is None else f"'{name}' at step {row} (the key '{key}')"
-            fault = self.fault(f"{what} does not load: {error}")
-            raise marked(fault, "unreadable", name, row) from None
 
     def _is_camera(self, key: str) -> bool:
         """Tell a camera from an array by its name, or else by its first value."""

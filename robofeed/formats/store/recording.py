@@ -44,7 +44,7 @@ class StoredRecording(Recording):
         super().__init__(part, entry)
         self._reader = reader
         place = f"{part.file.path}, episode {entry.id}"
-        self._items = _Items(place, Handle.shared(part.file, CachedByteFile), reader)
+        self._items = _ItemReader(place, Handle.shared(part.file, CachedByteFile), reader)
         self._edges: dict[str, Array] = {}
         self._videos: dict[str, EpisodeVideo] = {}
 
@@ -158,7 +158,7 @@ class StoredRecording(Recording):
 
 
 @dataclass
-class _Items:
+class _ItemReader:
     """Reads items without holding on to their recording, so that a decoder makes no cycle."""
 
     origin: str

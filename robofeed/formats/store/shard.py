@@ -23,8 +23,6 @@ from robofeed.support.handles import ByteFile
 BLOCK_BYTES = 4 << 20
 CHECKSUM_BYTES = 8
 _MARKER_BYTES = 16
-_WORTH_TWO_READS_BYTES = 32 << 10
-"""From this size, cutting the checksum off an item costs more than reading it apart."""
 
 Place = tuple[int, int]
 """Where an item starts and ends, counted over the shard's items laid end to end."""
@@ -42,7 +40,7 @@ class Blocks(NamedTuple):
         return cls(array("q", (pair[0] for pair in pairs)), array("q", (pair[1] for pair in pairs)))
 
 
-class Sealed(NamedTuple):
+class SealedShard(NamedTuple):
     """A shard that is on the disk."""
 
     size: int
@@ -87,7 +85,7 @@ class ShardWriter:
             self._pending, self._pending_start = [], self._end
         return start, self._end
 
-    def seal(self) -> Sealed:
+    def seal(self) -> SealedShard:
         self._wait()
         # The rest joins the block before it: LMDB could put a small one in a page that it freed.
         self._write(self._held_start, self._held + self._pending)
@@ -97,7 +95,7 @@ class ShardWriter:
         with self._file.open("rb") as opened:
             checksum = hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
             with mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-                sealed = Sealed(len(mapped), checksum, self._locate(mapped))
+                sealed = SealedShard(len(mapped), checksum, self._locate(mapped))
         synced.result()
         return sealed
 
@@ -140,11 +138,6 @@ class ShardWriter:
 def read_item(file: ByteFile, blocks: Blocks, start: int, end: int) -> bytes | None:
     """Give an item, or None if it does not match its checksum."""
     at = bisect_right(blocks.starts, start) - 1
-    offset, size = blocks.offsets[at] + start - blocks.starts[at], end - start - CHECKSUM_BYTES
-    if size < _WORTH_TWO_READS_BYTES:
-        stored = file.read(offset, CHECKSUM_BYTES + size)
-        checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
-    else:
-        checksum = file.read(offset, CHECKSUM_BYTES)
-        content = file.read(offset + CHECKSUM_BYTES, size)
+    stored = file.read(blocks.offsets[at] + start - blocks.starts[at], end - start)
+    checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
     return content if _checksum(start, content) == checksum else None

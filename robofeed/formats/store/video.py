@@ -76,7 +76,7 @@ def find_footage(recording: Recording, camera: Camera) -> EpisodeVideo | None:
         if isinstance(recording, VlaRecording):
             # Forget what earlier reads learnt, so that the store does not depend on them.
             index = replace(recording.packet_index(camera), order=None, keyframes=set())
-            video = EpisodeVideo(_reader(recording.part.file), index, range(count), camera)
+            video = EpisodeVideo(_reader(recording.part.file), index, range(count), camera, None)
         elif isinstance(reader, FileReader):
             clip = reader.episodes[recording.entry.id].clips[camera.key]
             times = recording.array("timestamp").ravel()[:count].astype(float)

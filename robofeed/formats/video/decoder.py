@@ -70,9 +70,8 @@ class Decoder(Generic[Source]):
         for at, frame in recent:
             if abs(at - position) <= TOLERANCE_SECONDS:
                 return frame
-        if not (
-            recent and (last := recent[-1][0]) < position and self.source.is_near(last, position)
-        ):
+        last = recent[-1][0] if recent else position
+        if last >= position or not self.source.is_near(last, position):
             recent.clear()
             self._frames = self.source.seek(position)
         while not recent or recent[-1][0] < position - TOLERANCE_SECONDS:

@@ -134,10 +134,8 @@ def _packets(file: ByteFile, cluster: _Element, tick: int) -> Iterator[tuple[int
                 raise _damaged(block.start)
             when = (time + int.from_bytes(header[at : at + 2], signed=True)) * tick // 1_000_000
             keyframe = bool(header[at + 2] & 0x80) if group is None else _REFERENCE not in group
-            yield (
-                number,
-                Packet(block.start + at + 3, block.end - block.start - at - 3, when, keyframe),
-            )
+            start = block.start + at + 3
+            yield number, Packet(start, block.end - start, when, keyframe)
 
 
 def _children(file: ByteFile, parent: _Element) -> Iterator[_Element]:

@@ -1,8 +1,7 @@
 """One `.vla` file. Its tracks are paired by order, since their times may be the wall clock's."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -20,7 +19,7 @@ from robofeed.formats.base import (
     as_text,
     name_cameras,
 )
-from robofeed.formats.faults import Malformed, undecodable
+from robofeed.formats.faults import Malformed, parsing, undecodable
 from robofeed.formats.stacking import describe, is_depth, is_frame, stack
 from robofeed.formats.video import BadVideo, Packet, PacketIndex
 from robofeed.formats.vla import matroska
@@ -45,7 +44,6 @@ ALWAYS_VERIFIED_BYTES = 1 << 20
 """A file this small is checked against its checksums whenever it is opened."""
 
 _STATE, _ACTION = "observation/state", "action"
-_CONVENTIONS = Conventions("vla", state=_STATE, action=_ACTION)
 
 
 class VlaFile:
@@ -74,15 +72,13 @@ def _features(file: File) -> dict[str, Feature]:
 class VlaRecording(Recording):
     """An episode whose arrays and cameras are Matroska tracks."""
 
+    conventions = Conventions("vla", state=_STATE, action=_ACTION)
+
     def __init__(self, part: Part, entry: Entry) -> None:
         super().__init__(part, entry)
         self._handle = Handle.shared(part.file, VlaFile)
         self._first_rows: dict[str, list[int] | None] = {}
         self._last_batch: tuple[Packet, list[dict[str, Any]]] | None = None
-
-    @property
-    def conventions(self) -> Conventions:
-        return _CONVENTIONS
 
     @cached_property
     def steps(self) -> int:
@@ -157,31 +153,21 @@ class VlaRecording(Recording):
         return float(rate) if early.min() >= -0.5 and early.max() <= 1 else None
 
     def verify(self) -> None:
-        with self._reading():
+        with parsing(self):
             matroska.verify(self._handle.get().bytes, self.part.file.size)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with reading(self.part.file):
-            try:
-                yield
-            except Malformed as error:
-                raise error.met_in(self) from None
 
     @cached_property
     def _features(self) -> dict[str, Feature]:
-        with self._reading():
+        with parsing(self):
             return _features(self.part.file)
 
     @cached_property
     def _pacing(self) -> Feature:
         """The feature that has a row for each step: the action, or else the longest."""
         action = self._features.get(_ACTION)
-        return (
-            action
-            if action and self._rows(action)
-            else max(self._features.values(), key=self._rows)
-        )
+        if action and self._rows(action):
+            return action
+        return max(self._features.values(), key=self._rows)
 
     @cached_property
     def _times(self) -> Array | None:
@@ -200,20 +186,18 @@ class VlaRecording(Recording):
 
     def _batch_starts(self, feature: Feature) -> list[int] | None:
         """Give the first row of each packet and then the count, where packets hold several."""
-        if feature.name not in self._first_rows:
+        name, packets = feature.name, feature.packets
+        if name not in self._first_rows:
             with reading(self.part.file):
-                self._first_rows[feature.name] = self._find_batch_starts(feature)
-        return self._first_rows[feature.name]
-
-    def _find_batch_starts(self, feature: Feature) -> list[int] | None:
-        packets = feature.packets
-        if feature.codec != PICKLED or not packets or not is_batch(self._read(packets[0], 4)):
-            return None
-        try:
-            return [0, *accumulate(len(batch_rows(self._read(packet))) for packet in packets)]
-        except ValueError as error:
-            fault = self.fault(f"'{feature.name}' does not load: {error}")
-            raise marked(fault, "unreadable", feature.name) from None
+                pickled = feature.codec == PICKLED and packets
+                batched = pickled and is_batch(self._read(packets[0], 4))
+                sizes = (len(batch_rows(self._read(packet))) for packet in packets)
+                try:
+                    self._first_rows[name] = [0, *accumulate(sizes)] if batched else None
+                except ValueError as error:
+                    fault = self.fault(f"'{name}' does not load: {error}")
+                    raise marked(fault, "unreadable", name) from None
+        return self._first_rows[name]
 
     def _value(self, feature: Feature, row: int) -> Any:
         return self._values(feature, [row])[0]

@@ -1,6 +1,5 @@
 """Bytes that must be measured before they are written, kept on the disk if they are many."""
 
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
@@ -12,8 +11,3 @@ class Spool(SpooledTemporaryFile[bytes]):
 
     def __init__(self, scratch: Path) -> None:
         super().__init__(_IN_MEMORY_BYTES, dir=str(scratch))
-
-    def pieces(self, sizes: Iterable[int]) -> Iterator[bytes]:
-        """Yield the contents in pieces of these sizes."""
-        self.seek(0)
-        return map(self.read, sizes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robofeed.support.pickles.instructions import Name, Unbuilt, interpret
+from robofeed.support.pickles.instructions import Name, PendingState, interpret
 from robofeed.support.pickles.limits import (
     MAX_DEPTH,
     SCALARS,
@@ -19,6 +19,8 @@ from robofeed.support.pickles.limits import (
     checked_keys,
     expect,
 )
+
+Array = NDArray[Any]
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPE = re.compile(r"b1|[iu][1248]|f[248]|c(8|16)|[SU][0-9]{1,8}|O[48]")
@@ -93,7 +95,7 @@ class Builder:
         self._budget.spend(len(text))
         return text.encode("latin1")
 
-    def _dtype(self, code: str, align: bool, copy: bool) -> Unbuilt:
+    def _dtype(self, code: str, align: bool, copy: bool) -> PendingState:
         if type(code) is not str or not _DTYPE.fullmatch(code):
             raise BadPickle("the pickle has an array that is not of numbers, text or plain values")
 
@@ -102,20 +104,18 @@ class Builder:
             expect(type(order) is str and order in ("<", ">", "|", "="), "a bad byte order")
             return np.dtype(object if code[0] == "O" else order + code)
 
-        return Unbuilt(build)
+        return PendingState(build)
 
-    def _reconstruct(self, kind: Name, shape: Any, code: Any) -> Unbuilt:
+    def _reconstruct(self, kind: Name, shape: Any, code: Any) -> PendingState:
         expect(kind.name == "numpy.ndarray", "a bad array")
 
-        def build(state: tuple[Any, ...]) -> NDArray[Any]:
+        def build(state: tuple[Any, ...]) -> Array:
             _, shape, dtype, fortran, data = state
             return self._array(data, dtype, shape, "F" if fortran is True else "C")
 
-        return Unbuilt(build)
+        return PendingState(build)
 
-    def _array(
-        self, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None
-    ) -> NDArray[Any]:
+    def _array(self, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Array:
         expect(isinstance(dtype, np.dtype) and type(order) is str, "a bad array")
         count = math.prod(_sizes(shape))
         self._budget.spend(count * dtype.itemsize)
@@ -155,7 +155,7 @@ class Builder:
 
     def _tensor(
         self, storage: _Storage, offset: int, shape: Any, strides: Any, *gradient_and_flags: Any
-    ) -> NDArray[Any]:
+    ) -> Array:
         expect(type(storage) is _Storage, "a tensor with no storage")
         if any(flags for flags in gradient_and_flags[2:]):
             raise BadPickle("the pickle has a negated or conjugated view of a tensor")
@@ -170,12 +170,12 @@ class Builder:
             return np.array(tensor.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return tensor
 
-    def _unsigned_tensor(self, storage: _Storage, *layout: Any) -> NDArray[Any]:
+    def _unsigned_tensor(self, storage: _Storage, *layout: Any) -> Array:
         offset, shape, strides, _, _, dtype = layout
         expect(type(storage) is _Storage, "a tensor with no storage")
         return self._tensor(_Storage(_UNSIGNED[dtype.name], storage.data), offset, shape, strides)
 
-    def _parameter(self, tensor: NDArray[Any], requires_grad: bool, hooks: Any) -> NDArray[Any]:
+    def _parameter(self, tensor: Array, requires_grad: bool, hooks: Any) -> Array:
         return tensor
 
 
@@ -185,7 +185,7 @@ def _sizes(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _objects(items: list[Any]) -> NDArray[Any]:
+def _objects(items: list[Any]) -> Array:
     for item in items:
         if not isinstance(item, SCALARS) and (type(item) is not np.ndarray or item.dtype == "O"):
             raise BadPickle("the pickle has an array whose items are not scalars, text or arrays")

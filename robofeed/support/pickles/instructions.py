@@ -34,7 +34,7 @@ class Name:
 
 
 @dataclass(slots=True, eq=False)
-class Unbuilt:
+class PendingState:
     """Stands for an array or a dtype until the instruction that gives its state."""
 
     build: Callable[[Any], Any]
@@ -74,7 +74,7 @@ def interpret(
             continue
         elif op in ("BINGET", "LONG_BINGET"):
             known = memo[argument]
-            stack.append(known.value if type(known) is Unbuilt else known)
+            stack.append(known.value if type(known) is PendingState else known)
         elif op == "GLOBAL":
             stack.append(find(*argument.split(" ")))
         elif op == "STACK_GLOBAL":
@@ -85,11 +85,11 @@ def interpret(
             expect(type(function) is Name and type(arguments) is tuple, "a bad call")
             stack.append(call(function, arguments))
         elif op == "BUILD":
-            state, unbuilt = stack.pop(), stack.pop()
-            if type(unbuilt) is not Unbuilt:
+            state, pending = stack.pop(), stack.pop()
+            if type(pending) is not PendingState:
                 raise BadPickle("the pickle sets attributes on a plain value")
-            unbuilt.value = unbuilt.build(state)
-            stack.append(unbuilt.value)
+            pending.value = pending.build(state)
+            stack.append(pending.value)
         elif op in _EMPTIES:
             stack.append(_EMPTIES[op]())
         elif op in ("APPEND", "SETITEM"):

@@ -9,11 +9,11 @@ from robofeed.support.pickles import BadPickle, loads
 from robofeed.support.pickles.limits import SCALARS
 
 _LARGEST_BYTES = 64 << 10
-_MOST_LESSONS = 4
+_MAX_ATTEMPTS = 4
 _MOST_PLACES = 16
 
 
-class _Mould(NamedTuple):
+class _Template(NamedTuple):
     """The bytes around an array's own, which the steps of an episode usually share."""
 
     before: bytes
@@ -27,28 +27,28 @@ class Series:
     """Gives what `loads` does. It learns from the first few pickles where the numbers lie."""
 
     def __init__(self) -> None:
-        self._moulds: dict[int, _Mould] = {}  # By the size of the pickle.
+        self._templates: dict[int, _Template] = {}  # By the size of the pickle.
         self._repeated: dict[bytes, Any] = {}
-        self._lessons = 0
+        self._attempts = 0
 
     def loads(self, data: bytes) -> Any:
-        mould = self._moulds.get(len(data))
-        if mould and data.startswith(mould.before) and data.endswith(mould.after):
-            array = np.ndarray(mould.shape, mould.dtype, data, len(mould.before)).copy()
-            return array[()] if mould.scalar else array
+        template = self._templates.get(len(data))
+        if template and data.startswith(template.before) and data.endswith(template.after):
+            array = np.ndarray(template.shape, template.dtype, data, len(template.before)).copy()
+            return array[()] if template.scalar else array
         if data in self._repeated:
             return self._repeated[data]
         value = loads(data)
-        if self._lessons < _MOST_LESSONS and len(data) <= _LARGEST_BYTES:
-            self._lessons += 1
-            if mould := _find_mould(data, value):
-                self._moulds[len(data)] = mould
+        if self._attempts < _MAX_ATTEMPTS and len(data) <= _LARGEST_BYTES:
+            self._attempts += 1
+            if template := _find_template(data, value):
+                self._templates[len(data)] = template
             elif isinstance(value, SCALARS):
                 self._repeated[data] = value
         return value
 
 
-def _find_mould(data: bytes, value: Any) -> _Mould | None:
+def _find_template(data: bytes, value: Any) -> _Template | None:
     """Take a place for that of the numbers only if other bytes, put there, load as they are."""
     if not isinstance(value, np.ndarray | np.number) or value.dtype.kind not in "biuf":
         return None
@@ -67,5 +67,5 @@ def _find_mould(data: bytes, value: Any) -> _Mould | None:
             continue
         alike = type(found) is type(value) and found.shape == value.shape
         if alike and found.dtype == value.dtype and found.tobytes() == other:
-            return _Mould(before, after, value.dtype, value.shape, isinstance(value, np.number))
+            return _Template(before, after, value.dtype, value.shape, isinstance(value, np.number))
     return None

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, cast
+from types import SimpleNamespace
+from typing import IO, cast
 
 from robofeed.errors import UsageError
 from robofeed.support.remote.connections import service_for, split_url
@@ -40,10 +41,6 @@ def check_no_secret(path: object) -> None:
             "A URL holds a password or a query, and paths appear in logs and manifests.",
             fix="Give credentials in the environment or in the profile's `storage_options`.",
         )
-
-
-class Status(NamedTuple):
-    st_size: int
 
 
 @dataclass(frozen=True, order=True)
@@ -113,8 +110,8 @@ class Url:
         # A key that ends in a slash is how consoles mark a folder.
         return [o._replace(key=o.key[len(prefix) :]) for o in found if not o.key.endswith("/")]
 
-    def stat(self) -> Status:
-        return Status(self.describe().size)
+    def stat(self) -> SimpleNamespace:
+        return SimpleNamespace(st_size=self.describe().size)
 
     def is_file(self) -> bool:
         with suppress(FileNotFoundError):

@@ -11,7 +11,7 @@ from robofeed.formats.lerobot.recording import ACTION, STATE, LeRobotRecording
 _NOT_COLUMNS = ("video", "audio")
 
 
-class Disagreements:
+class Mismatches:
     """Gathers the cases of each kind into one note."""
 
     def __init__(self) -> None:
