@@ -1,7 +1,7 @@
 """Statistics, stores and shuffle buffers for robot-learning data.
 
-The public API is `__all__` here, in `robofeed.torch` and `robofeed.hardware`, and in the modules of
-`robofeed.compat`. Every other name is private and may change in any release.
+The public API is `__all__` here, in `robofeed.torch`, `robofeed.hardware` and `robofeed.testing`,
+and in the modules of `robofeed.compat`. Every other name is private and may change in any release.
 """
 
 from typing import TYPE_CHECKING

@@ -24,7 +24,7 @@ from tests.support.aloha import episode_arrays
 from tests.support.cards import read_card
 
 HERE = Path(__file__).parent
-MODULES = ("", ".torch", ".hardware", ".compat.act", ".compat.step_lmdb")
+MODULES = ("", ".torch", ".hardware", ".compat.act", ".compat.step_lmdb", ".testing")
 LENGTHS = (5, 6, 4)
 
 

@@ -1,4 +1,4 @@
-"""Damage that is met below a `Recording`, where the file and the episode are not known."""
+"""Errors for damage found by parsers, which do not know the file or the episode."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from robofeed.support.sources import reading
 
 
 class Malformed(ValueError):
-    """Bytes that break their format."""
+    """A file's bytes violate its format. `parsing` turns this into a `DataError`."""
 
     def __init__(self, cause: str, kind: FaultKind = "unreadable", key: str | None = None) -> None:
         super().__init__(cause)
@@ -28,6 +28,6 @@ def parsing(recording: Recording) -> Iterator[None]:
 
 
 def undecodable(recording: Recording, key: str, row: int, cause: object) -> DataError:
-    """Give the fault of a frame that is there, and from which no pixels come."""
+    """Return the error for a frame that exists but does not decode."""
     fault = recording.fault(f"frame {row} of '{key}' does not decode: {cause}")
     return marked(fault, "undecodable", key, row)

@@ -1,4 +1,4 @@
-"""Formats that other packages add, through the entry-point group `robofeed.formats`."""
+"""Load the formats that other packages register under the entry point `robofeed.formats`."""
 
 import logging
 from functools import cache
@@ -19,12 +19,12 @@ _log = logging.getLogger(__name__)
 class Plugins(NamedTuple):
     formats: list[Format]
     broken: dict[str, UsageError]
-    """Why each of the others did not load, by its name."""
+    """The error of each plug-in that failed to load, by name."""
 
 
 @cache
 def load_plugins(taken: tuple[str, ...]) -> Plugins:
-    """Load every plug-in, once. One that is broken is warned of, and stops no other format."""
+    """Load each plug-in once. A broken one is logged as a warning and skipped."""
     from importlib.metadata import entry_points
 
     plugins, names = Plugins([], {}), set(taken)

@@ -1,4 +1,4 @@
-"""Values that were pickled one a step, as the rows of an array."""
+"""Turn per-step pickled values and JSON values into arrays and attributes."""
 
 import json
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _SMALLEST_FRAME = 8
 
 
 def stack(recording: Recording, key: str, values: Iterable[Any]) -> Array:
-    """Make one array of the values, which must agree in shape. Text gets the dtype `object`."""
+    """Stack per-step values, which must agree in shape. Text gets the dtype `object`."""
     rows = [_row(recording, key, step, value) for step, value in enumerate(values)]
     for step, row in enumerate(rows):
         if row.shape != rows[0].shape:
@@ -40,7 +40,7 @@ def from_json(value: Any) -> Any:
 
 
 def is_frame(key: str, shape: tuple[int, ...], dtype: str) -> bool:
-    """Tell whether raw values of this shape and type are a camera's."""
+    """Whether raw values of this shape and dtype are camera frames."""
     if len(shape) not in (2, 3) or min(shape[:2]) < _SMALLEST_FRAME:
         return False
     return is_depth(key, shape) or (dtype == "uint8" and shape[2:] == (3,))
@@ -51,7 +51,7 @@ def is_depth(key: str, shape: tuple[int, ...]) -> bool:
 
 
 def _row(recording: Recording, key: str, step: int, value: Any) -> Array:
-    # Left to itself, NumPy would give text a fixed width, and strip the zeros that end bytes.
+    # By default NumPy gives text a fixed width, and strips trailing zero bytes.
     items = value if isinstance(value, list | tuple) else [value]
     text = any(isinstance(item, str | bytes) for item in items)
     try:

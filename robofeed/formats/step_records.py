@@ -31,7 +31,7 @@ from robofeed.support.sources import Folder
 _INSTRUCTIONS = ("instruction", "language")
 _STRING = 7
 _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 4: "u1", 9: "<i8", 10: "?", 17: "<u2", 19: "<f2"}
-"""By their numbers in TensorFlow's `DataType`."""
+"""NumPy dtypes, by their number in TensorFlow's `DataType` enum."""
 
 
 class StepRecordsFormat:
@@ -54,7 +54,7 @@ class StepRecordsFormat:
 
 
 class _Value(NamedTuple):
-    """Where one step's value of one key lies. Text and encoded frames have the dtype `object`."""
+    """The location of one key's value at one step. Text and encoded frames have dtype `object`."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -143,7 +143,7 @@ class StepRecordsRecording(Recording):
         return ArrayInfo((self.steps, *kind[1]), np.dtype(kind[0]).name)
 
     def _pictures(self, key: str, first: _Value) -> tuple[str, int, int] | None:
-        """Give the codec, height and width, if the value is a frame."""
+        """Return the codec, height and width, if the value is a frame."""
         if first.dtype == "u1" and first.shape[:-3] in ((), (1,)) and first.shape[2:][-1:] == (3,):
             return "raw", first.shape[-3], first.shape[-2]
         data = self._read(first) if first.dtype == "object" else None

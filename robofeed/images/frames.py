@@ -14,13 +14,13 @@ from robofeed.images.resizing import resize_fast
 
 Array = NDArray[Any]
 Frame = bytes | Array
-"""A frame as its source holds it: encoded bytes, or pixels where it has no codec of its own."""
+"""A frame as stored: encoded image bytes, or pixels for raw and video sources."""
 
 ChannelOrder = Literal["rgb", "bgr"]
 Flip = Literal["none", "vertical", "horizontal", "both"]
 
 LOSSLESS = "rows-zstd"
-"""The name of the codec that raw frames are packed with."""
+"""The store's lossless codec for raw frames."""
 
 _ROWS_MAGIC = b"RFZ1"
 _ROWS_HEADER = struct.Struct("<4s4sIII")  # magic, dtype, height, width, channels (0: no axis)
@@ -43,12 +43,12 @@ class Camera:
 
 
 def is_video(camera: Camera) -> bool:
-    """Tell whether a camera's frames are encoded together, and so come as pixels."""
+    """Whether the camera is a video, whose frames are read as decoded pixels."""
     return camera.codec not in ("raw", "unknown", *_MAGICS.values())
 
 
 def sniff_codec(data: bytes) -> str | None:
-    """Name the codec that these bytes start with."""
+    """Identify an image codec by its magic bytes."""
     return next((codec for magic, codec in _MAGICS.items() if data.startswith(magic)), None)
 
 
@@ -85,7 +85,7 @@ def encode(frame: Frame) -> bytes:
 def decode(
     frame: Frame, camera: Camera, size: tuple[int, int] | None = None, *, out: Array | None = None
 ) -> Array:
-    """Give upright RGB `uint8` pixels, or depth in its own type. Raises `ValueError`.
+    """Return upright RGB `uint8` pixels, or depth in its own type. Raises `ValueError`.
 
     Args:
         size: A height and width to resize to. A colour JPEG takes a faster way than `resize`,
@@ -116,7 +116,7 @@ def _room(out: Array | None, shape: tuple[int, ...], dtype: str) -> Array:
 
 
 def _arranged(pixels: Array, camera: Camera, *, swapped: bool) -> Array:
-    """Give stored pixels their channels, and set them upright."""
+    """Convert stored pixels to upright RGB, or to depth of shape [H, W, 1]."""
     if camera.depth:
         if camera.dtype == "float32" and pixels.dtype == np.uint8:
             pixels = pixels.view("<f4")  # TFDS spreads each float over the four channels of a PNG.
@@ -137,7 +137,7 @@ def _arranged(pixels: Array, camera: Camera, *, swapped: bool) -> Array:
 def decompress(
     data: bytes, camera: Camera, at_least: tuple[int, int] = (0, 0), *, out: Array | None = None
 ) -> Array:
-    """Give the pixels in the order of rows that they are stored in. Raises `ValueError`.
+    """Decode an image without flipping it. Raises `ValueError`.
 
     A JPEG comes at its smallest scale that is `at_least` this high and wide. `out` is as for
     `decode`.

@@ -1,4 +1,4 @@
-"""What the user asks to be done to frames in a conversion."""
+"""The frame options of a conversion: codec, quality and size."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -46,7 +46,7 @@ class Frames:
 
     @classmethod
     def asked(cls, codec: str | None, quality: int | None, resize: str | None) -> "Frames | None":
-        """Read the flags. With none of them, a destination keeps the settings that it has."""
+        """Parse the flags. Returns None if none is given, so a destination keeps its settings."""
         if (codec, quality, resize) == (None, None, None):
             return None
         if resize is None:
@@ -77,7 +77,7 @@ class Frames:
         return self.size in (None, (camera.height, camera.width))
 
     def to_jpeg(self, camera: Camera) -> bool:
-        """Depth is never JPEG, and a JPEG is encoded again only for a new size or quality."""
+        """Whether to encode as JPEG: never depth, and a JPEG only for a new size or quality."""
         suits = camera.codec == "jpeg" and self.quality is None and self.keeps_size(camera)
         return self.codec == "jpeg" and not camera.depth and not suits
 
@@ -85,5 +85,5 @@ class Frames:
         import simplejpeg
 
         quality = self.quality or JPEG_QUALITY
-        # Full colour resolution: halving it would treat swapped channels worse than true ones.
+        # No chroma subsampling, which would harm BGR frames more than RGB ones.
         return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444"))

@@ -7,6 +7,7 @@ import pytest
 
 from robofeed import UsageError, open_dataset
 from robofeed.formats.plugins import load_plugins
+from robofeed.testing import check_format
 from tests.docs.pages import Page
 from tests.support import aloha, vla
 from tests.support.round_trip import assert_survives_the_store
@@ -63,12 +64,17 @@ def test_a_plugin_is_detected_read_and_converted(install, takes, tmp_path):
         open_dataset(takes, format="npy")
 
 
+def test_the_manuals_plugin_keeps_the_contract(install, takes):
+    install("npz = robofeed_npz:NpzFormat")
+    check_format(takes, format="npz")
+
+
 def test_a_plugins_parts_travel_to_another_process(install, takes):
     site = install("npz = robofeed_npz:NpzFormat")
     program = """
 import sys, loky
 from robofeed.formats.detect import find_dataset
-part = find_dataset(sys.argv[1]).scan().parts[1]
+part = list(find_dataset(sys.argv[1]).scan().parts)[1]
 with loky.ProcessPoolExecutor(1) as pool:
     print(pool.submit(lambda: part.read(part.entries[0]).array("state").sum()).result())
 """

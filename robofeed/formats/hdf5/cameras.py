@@ -1,4 +1,4 @@
-"""Tell the datasets that are cameras from those that are arrays, and read their frames."""
+"""Find which HDF5 datasets are cameras, and read their frames."""
 
 import math
 import re
@@ -15,7 +15,7 @@ _LEAST_SIDE = 8
 _LEAST_ENCODED_BYTES = 64
 _MAX_BLOCK_BYTES = 64 << 20
 _PNG_BIT_DEPTH = 24
-"""Where a PNG's header gives the bits of a sample."""
+"""The offset of the bit depth in a PNG's header."""
 
 _PICTURE_WORDS = re.compile("image|img|cam|gray|grey", re.IGNORECASE)
 
@@ -45,7 +45,7 @@ class Cameras:
         return np.moveaxis(pixels, 0, -1) if _has_channels_first(shape) else pixels
 
     def _pixels(self, key: str, row: int) -> Array:
-        """Read a raw frame, keeping those that had to be decompressed along with it."""
+        """Read a raw frame, and cache the other frames of its compressed chunk."""
         if key not in self._block_rows:
             shape, dtype = self._datasets[key]
             fitting = _MAX_BLOCK_BYTES // max(math.prod(shape[1:]) * np.dtype(dtype).itemsize, 1)
@@ -77,10 +77,7 @@ class Cameras:
         if self._layout.camera_keys.fullmatch(key):
             return True
         ends = (0, shape[0] - 1) if shape[0] else ()
-        return any(sniff_codec(self._encoded(key, row)) for row in ends)
-
-    def _encoded(self, key: str, row: int) -> bytes:
-        return bytes(self.frame(key, row))
+        return any(sniff_codec(bytes(self.frame(key, row))) for row in ends)
 
     def _camera(self, name: str, key: str) -> Camera:
         shape, dtype = self._datasets[key]
@@ -89,9 +86,9 @@ class Cameras:
             height, width, channels = _frame_shape(shape)
             depth = _is_depth(key) and channels == 1
             return Camera(name, key, "raw", height, width, dtype, depth, flip=flip)
-        # The first sound frame describes the camera; a damaged one fails when it is asked for.
+        # The first valid frame describes the camera. A damaged one fails when it is read.
         for row in range(shape[0]):
-            data = self._encoded(key, row)
+            data = bytes(self.frame(key, row))
             try:
                 height, width = frame_size(data)
             except ValueError:
@@ -106,7 +103,7 @@ class Cameras:
 
 
 def _is_depth(key: str) -> bool:
-    """Depth is in the name, unless the name ends in colour, as `depth_camera/rgb` does."""
+    """Whether the key says depth, and does not end in a colour word as `depth_camera/rgb` does."""
     return "depth" in key.lower() and not key.endswith(("rgb", "color", "colors"))
 
 

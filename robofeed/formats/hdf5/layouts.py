@@ -1,4 +1,4 @@
-"""The ways that recorders arrange an episode in HDF5, and what each means by its keys."""
+"""The known HDF5 layouts: how to recognise each, and what its keys mean."""
 
 import json
 import math
@@ -17,15 +17,15 @@ from robofeed.images.frames import ChannelOrder, Flip
 
 
 class Layout(ABC):
-    """What most layouts have in common."""
+    """A recorder's arrangement of an episode, with the defaults that most layouts share."""
 
     name: str
     state: str | None = None
     action: str | None = None
     step_keys: tuple[str, ...] = ("action", "actions")
-    """The first of these that is there has a row for each step."""
+    """The first of these keys that exists gives the number of steps."""
     camera_keys = re.compile("(?!)")
-    """Cameras even if no frame decodes. Others are told by their shape or first bytes."""
+    """Keys that are cameras even if no frame decodes. Others are detected by shape or header."""
     instruction_keys: tuple[str, ...] = ("instruction", *STEP_INSTRUCTIONS)
     """Arrays, and then attributes, that may hold the instruction."""
     encoded_order: ChannelOrder = "rgb"
@@ -46,18 +46,18 @@ class Layout(ABC):
         return "none"
 
     def instruction(self, group: Group) -> str:
-        """Give an instruction that is kept elsewhere than under `instruction_keys`."""
+        """Return the instruction, if the layout stores it outside `instruction_keys`."""
         return ""
 
     def control_hz(self, group: Group) -> float | None:
         return _rate(group.attribute(name) for name in ("control_hz", "control_freq", "fps"))
 
     def sidecar(self, file_name: str) -> str | None:
-        """Give the path, from a file's folder, of the JSON file that may go with it."""
+        """Return the path of a file's optional JSON sidecar, relative to its folder."""
         return None
 
     def sidecar_attributes(self, group: Group, content: dict[str, Any]) -> dict[str, Any]:
-        """Pick what the JSON file says of one episode."""
+        """Select one episode's entries from the sidecar."""
         return content
 
 
@@ -133,7 +133,7 @@ class RoboDm(Layout):
 
 
 class Robomimic(Layout):
-    """Many demonstrations to a file, under `data`."""
+    """Several demonstrations per file, in groups under `data`."""
 
     name = "robomimic"
     state: str | None = "states"
@@ -183,7 +183,7 @@ class Robosuite(Robomimic):
 
 
 class ManiSkill(Layout):
-    """Many trajectories to a file. Observations and states include those after the last step."""
+    """Several trajectories per file. Observations and states have one row after the last step."""
 
     name = "maniskill"
     step_keys = ("actions", "terminated", "success")
@@ -245,7 +245,7 @@ def identify(group: Group) -> Layout:
 
 
 def _commonest_length(group: Group, but: tuple[str, ...] = ()) -> int | None:
-    """Give the length that most arrays have; the longer one, where two are as common."""
+    """Return the most common array length. A tie goes to the longer."""
     datasets = group.tree().datasets
     counts = Counter(i.shape[0] for key, i in datasets.items() if i.shape and key not in but)
     return max(counts, key=lambda length: (counts[length], length), default=None)

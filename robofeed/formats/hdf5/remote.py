@@ -1,4 +1,4 @@
-"""HDF5 files in a bucket, which h5py reads through a Python file."""
+"""Open HDF5 files in a bucket, through h5py's driver for Python file objects."""
 
 import atexit
 import gc
@@ -37,7 +37,7 @@ def open_object(url: str) -> h5py.h5f.FileID:
 
 
 def check_own(node: Any, file: h5py.h5f.FileID, url: str, key: str) -> None:
-    """Refuse what lies in another file: HDF5 would read this one in its place, or give zeros."""
+    """Refuse a dataset stored in another file. HDF5 would read the wrong file, or return zeros."""
     elsewhere = node.fileno != file.fileno
     if isinstance(node, h5py.h5d.DatasetID):
         layout = node.get_create_plist()
@@ -51,7 +51,7 @@ def check_own(node: Any, file: h5py.h5f.FileID, url: str, key: str) -> None:
 
 @atexit.register
 def _close_all() -> None:
-    """HDF5 would close them after Python has gone, and crash in calling it."""
+    """Close the files now: HDF5's own exit handler runs after Python ends, and would crash."""
     for opened in list(_open.values()):
         if opened.valid:
             h5py.File(opened).close()

@@ -15,7 +15,7 @@ _FIX = "Correct the file, or restore it."
 
 @lru_cache(maxsize=16)
 def read_sidecar(file: File) -> dict[str, Any]:
-    """Parse the file once for all of its episodes, which must not change the result."""
+    """Parse a sidecar. The result is cached for all its episodes, so do not modify it."""
     with reading(file):
         data = file.read_bytes()
         file.check_unchanged()
@@ -29,6 +29,6 @@ def read_sidecar(file: File) -> dict[str, Any]:
 
 
 def as_attribute(value: Any) -> Any:
-    """Turn a JSON value into text, a NumPy scalar or an array of texts. The rest stays JSON."""
+    """Like `from_json`, except that a list of strings becomes an array."""
     texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
     return np.array(value, object) if texts else from_json(value)

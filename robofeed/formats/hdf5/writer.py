@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import h5py
@@ -12,8 +13,7 @@ import numpy as np
 
 from robofeed.formats.writing.base import COPY, Plan, Schema, Slot, Take, Target, can_copy
 from robofeed.formats.writing.feeds import Feed
-from robofeed.formats.writing.spool import Spool
-from robofeed.formats.writing.values import RAGGED, Kind
+from robofeed.formats.writing.values import RAGGED, SPOOL_BYTES, Kind
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
 
@@ -21,7 +21,7 @@ _IMAGES = "observations/images"
 
 
 class Hdf5(Target):
-    """Colour frames are all raw, or all encoded and padded with zeros, as `compress` says."""
+    """Colour frames are either all raw or all encoded and zero-padded, as `compress` records."""
 
     name = reader = "hdf5"
     state_key, action_key = "observations/qpos", "action"
@@ -41,10 +41,10 @@ class Hdf5(Target):
     holds_attribute = holds
 
     def channel_order(self, schema: Schema) -> ChannelOrder:
-        """ALOHA's recorders swap the channels, and a file without its keys is not one of theirs."""
+        """BGR if readers will detect the file as ALOHA, whose recorders swap the channels."""
         aloha = {self.state_key, self.action_key} & schema.arrays.keys()
         groups = {key.partition("/")[0] for key in schema.arrays if "/" in key}
-        rmbench = {"vision", "state"} <= groups  # Its arrays still mark the file, and it swaps too.
+        rmbench = {"vision", "state"} <= groups  # Read back as RMBench, which is BGR too.
         return "bgr" if aloha or rmbench else "rgb"
 
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
@@ -53,7 +53,7 @@ class Hdf5(Target):
             return "raw"
         if frames.codec == "jpeg":
             return COPY if can_copy(camera, frames, order) else "jpeg"
-        # The schema's cameras are at their new size, which says nothing of the old.
+        # After a resize nothing is copied. `can_copy` would only see the schema's new sizes.
         cameras = () if frames.size else schema.cameras.values()
         copying = any(can_copy(other, frames, order) for other in cameras)
         if copying or frames.codec == "lossless":
@@ -64,7 +64,7 @@ class Hdf5(Target):
         for take in takes:
             file = out / f"episode_{take.number}.hdf5"
             try:
-                # Keeping the order also lifts the limit of 64 kB on an attribute.
+                # `track_order` also lifts the limit of 64 kB on an attribute.
                 with h5py.File(file, "w", track_order=True) as root:
                     _write_episode(root, take, out.parent)
             except RuntimeError as error:  # How h5py reports a write that fails as a file closes.
@@ -106,9 +106,9 @@ def _write_raw(root: h5py.File, key: str, feed: Feed, steps: int) -> None:
 
 
 def _write_encoded(root: h5py.File, key: str, feed: Feed, scratch: Path) -> list[int]:
-    with Spool(scratch) as spool:  # The longest frame sets the width of every row.
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
         lengths = [spool.write(frame) for frame in feed.encoded()]
-        width = max(lengths)
+        width = max(lengths)  # The longest frame sets the width of every row.
         dataset = root.create_dataset(key, (len(lengths), width), np.uint8, chunks=(1, width))
         spool.seek(0)
         for step, frame in enumerate(map(spool.read, lengths)):

@@ -1,4 +1,4 @@
-"""Arrow columns as NumPy arrays. Bytes stay bytes, whatever they hold."""
+"""Convert Arrow columns to NumPy arrays. Binary values are never interpreted."""
 
 import json
 import math
@@ -10,17 +10,17 @@ from robofeed.images.frames import Array
 
 
 def is_image(kind: pa.DataType) -> bool:
-    """Tell a column of {bytes, path}, which is how Hugging Face's `datasets` stores files."""
+    """Whether the type is {bytes, path}, which is how Hugging Face's `datasets` stores files."""
     return bool(pa.types.is_struct(kind)) and kind.get_field_index("bytes") >= 0
 
 
 def is_scalar(kind: pa.DataType) -> bool:
-    """Tell a column with one number, or one piece of text or bytes, for each step."""
+    """Whether the type is a single number, string or byte string."""
     return _is_number(kind) or kind in (pa.string(), pa.binary())
 
 
 def item_type(kind: pa.DataType) -> pa.DataType:
-    """Give the type of the values inside any lists."""
+    """Return the type of the values inside any lists."""
     kind = getattr(kind, "storage_type", kind)
     return item_type(kind.value_type) if hasattr(kind, "value_type") else kind
 
@@ -31,7 +31,7 @@ def dtype_name(kind: pa.DataType) -> str:
 
 
 def to_array(column: pa.Array) -> Array:
-    """Convert a column. Raises `ValueError` for a null that no value can stand for.
+    """Convert a column. Raises `ValueError` for a null that the dtype cannot represent.
 
     Where lists differ in length, the array has the dtype `object` and holds an array a step. A
     null is NaN among floats, empty among lists, text and bytes, and an error among integers.

@@ -1,4 +1,4 @@
-"""Which episodes a data file really holds, whatever the `meta` folder says."""
+"""Find the episodes in a data file from its own columns, without trusting `meta`."""
 
 from contextlib import closing
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from robofeed.support.sources import File
 
 
 class EpisodeRows(NamedTuple):
-    """Rows that follow one another and have one `episode_index`."""
+    """Consecutive rows with the same `episode_index`."""
 
     episode: int | None
     rows: range
@@ -23,7 +23,7 @@ class EpisodeRows(NamedTuple):
 
 
 def find_episode_rows(file: File) -> list[EpisodeRows] | str:
-    """Give a file's runs of rows, or why it does not read. Its footer is often enough."""
+    """Return each episode's rows, or why the file is unreadable. The footer often suffices."""
     if file.size < 0:
         return "the file is missing, or is a broken link"
     try:

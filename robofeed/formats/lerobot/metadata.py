@@ -1,4 +1,4 @@
-"""What the `meta` folder says. Only `info.json` has to be there."""
+"""Read LeRobot's `meta` folder. Only `info.json` is required."""
 
 import json
 import re
@@ -54,7 +54,7 @@ class Info(BaseModel):
     features: dict[str, FeatureInfo] = {}
 
     def split_ranges(self, notes: list[str]) -> dict[str, range]:
-        """Give each split's episodes. A sole split that had them all also takes any added since."""
+        """Return each split's episodes. A single split of all episodes also covers later ones."""
         ranges = {}
         for name, text in (self.splits or {}).items():
             if match := _RANGE.fullmatch(str(text)):
@@ -91,7 +91,7 @@ def read_info(folder: Folder) -> Info:
 
 
 def read_tasks(folder: Folder, packed: bool, notes: list[str]) -> dict[int, str]:
-    """Give the text of each task. In v3.0 it is a pandas index, whose column has no set name."""
+    """Return the task texts by index. In v3.0 the text is a pandas index, of any column name."""
     tasks = {}
     name = "meta/tasks.parquet" if packed else "meta/tasks.jsonl"
     for record in _records(name, folder.find(name), "task_index", notes):
@@ -102,7 +102,7 @@ def read_tasks(folder: Folder, packed: bool, notes: list[str]) -> dict[int, str]
 
 
 def read_episodes(folder: Folder, packed: bool, notes: list[str]) -> dict[int, dict[str, Any]]:
-    """Give each episode's record, without its statistics."""
+    """Return each episode's record, without its statistics."""
     files = {"meta/episodes.jsonl": folder.find("meta/episodes.jsonl")}
     if packed:
         below = folder.folders["meta"].folders.get("episodes")
@@ -117,7 +117,7 @@ def read_episodes(folder: Folder, packed: bool, notes: list[str]) -> dict[int, d
 
 
 def _records(name: str, file: File | None, number: str, notes: list[str]) -> list[dict[str, Any]]:
-    """Read the records that have their `number`, and make a note of the rest."""
+    """Return the records that have the integer field `number`, and note how many do not."""
     if file is None or file.size < 0:
         notes.append(f"There is no {name}.")
         return []
@@ -126,6 +126,8 @@ def _records(name: str, file: File | None, number: str, notes: list[str]) -> lis
     except Malformed as error:
         notes.append(f"Passed over {name}: {error}.")
         return []
+    if not records:
+        notes.append(f"{name} is empty.")
     sound = [r for r in records if isinstance(r, dict) and type(r.get(number)) is int]
     if damaged := len(records) - len(sound):
         notes.append(f"Passed over {damaged} damaged record(s) of {name}.")
@@ -137,4 +139,4 @@ def _lines(file: File) -> Iterator[Any]:
         try:
             yield json.loads(line)
         except (ValueError, RecursionError):
-            yield None  # Counted among the damaged.
+            yield None  # `_records` counts it as damaged.

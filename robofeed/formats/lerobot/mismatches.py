@@ -1,4 +1,4 @@
-"""Notes on where a dataset's files and its `meta` folder disagree."""
+"""Warnings about differences between a LeRobot dataset's files and its `meta` folder."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _NOT_COLUMNS = ("video", "audio")
 
 
 class Mismatches:
-    """Gathers the cases of each kind into one note."""
+    """Collects mismatches, and reports each kind in one note."""
 
     def __init__(self) -> None:
         self._cases: dict[str, list[str]] = defaultdict(list)

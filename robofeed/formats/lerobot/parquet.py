@@ -18,9 +18,9 @@ from robofeed.support.remote.reading import Listed, RemoteFile, Stream
 from robofeed.support.sources import File
 
 CACHE_BYTES = 128 << 20
-"""A row group can hold many episodes, or many frames, so a process keeps the latest columns."""
+"""The size of each process's column cache. One row group can serve many episodes or frames."""
 
-_ALWAYS_CACHED = 8  # However large: else cameras read in turn would each push the others out.
+_ALWAYS_CACHED = 8  # Chunks kept whatever their size, so cameras do not evict each other.
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def _parsing() -> Iterator[None]:
 
 @lru_cache(maxsize=256)
 def _footer(file: File) -> pq.FileMetaData:
-    """Read just an object's footer, where Arrow would read the last 64 KB and hope to find it."""
+    """Fetch exactly an object's footer. Arrow would fetch the last 64 KB."""
     remote, end = RemoteFile(file.pinned), max(file.size - 8, 0)
     tail = remote.fetch(end, file.size)
     start = max(end - int.from_bytes(tail[:4], "little"), 0) if tail.endswith(b"PAR1") else end
@@ -83,7 +83,7 @@ class ParquetTable:
             return filled[0] if len(filled) == 1 else pa.concat_arrays(filled)
 
     def constant(self, name: str) -> Any:
-        """Give the value that the footer says every row has, or None."""
+        """Return a column's value if the footer's statistics show that it is constant."""
         footer, values = self._parquet.metadata, set()
         with _parsing():
             paths = [footer.schema.column(i).path for i in range(footer.num_columns)]
@@ -114,7 +114,7 @@ class ParquetTable:
 
 
 class _Cache:
-    """The columns that were used last, up to `CACHE_BYTES`."""
+    """An LRU cache of column chunks, limited to `CACHE_BYTES`."""
 
     def __init__(self) -> None:
         self.clear()
@@ -132,7 +132,7 @@ class _Cache:
             return self._chunks[key][0]
 
     def put(self, key: object, chunk: pa.ChunkedArray) -> None:
-        size = chunk.get_total_buffer_size() + 2048  # With what the objects themselves take.
+        size = chunk.get_total_buffer_size() + 2048  # Plus the objects' overhead.
         with self._lock:
             self._bytes += size - self._chunks.pop(key, (None, 0))[1]
             self._chunks[key] = chunk, size
@@ -145,7 +145,7 @@ os.register_at_fork(after_in_child=_cache.clear)
 
 
 def read_records(file: File) -> list[dict[str, Any]]:
-    """Read a table of the `meta` folder as a record a row, leaving out the statistics."""
+    """Read a table in `meta` as one dict per row, without the statistics columns."""
     with closing(ParquetTable(file.pinned)) as table:
         columns = table.read([name for name in table.types if not name.startswith("stats/")])
         with _parsing():

@@ -25,14 +25,14 @@ class Template:
         return _FIELD.sub(lambda match: format(values.get(match[1], 0), match[2] or ""), self.text)
 
     def match(self, name: str) -> dict[str, Any] | None:
-        """Read the fields back from a path."""
+        """Parse a path's fields, or return None if it does not match."""
         if not (match := self._pattern.fullmatch(name)):
             return None
         found = zip(self.fields, match.groups(), strict=True)
         return {field: text if field == "video_key" else int(text) for field, text in found}
 
     def candidates(self, folder: Folder) -> Iterator[tuple[str, File]]:
-        """Yield the files of this one's kind, in the top folder that it names."""
+        """Yield the files with the template's extension, below the template's top folder."""
         top, slash, _ = self.text.partition("/")
         below = folder.folders.get(top) if slash and "{" not in top else folder
         suffix = self.text.rpartition(".")[2]

@@ -1,4 +1,4 @@
-"""LeRobot's own ways of storing pixels: images inside Parquet, and depth as 12-bit video."""
+"""LeRobot's pixel encodings: images inside Parquet, and depth as 12-bit video."""
 
 import math
 from io import BytesIO
@@ -13,7 +13,7 @@ _DEPTH_MODES = {"F": "float32", "I": "int32", "I;16": "uint16"}
 
 
 class DepthScale(NamedTuple):
-    """How depth in metres was turned into the codes of a video."""
+    """The quantisation of depth in metres to a video's 12-bit values."""
 
     low: float
     high: float

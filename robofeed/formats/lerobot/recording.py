@@ -1,4 +1,4 @@
-"""One episode of a LeRobot dataset: a run of rows, and a stretch of each camera's video."""
+"""Read one LeRobot episode: a range of Parquet rows, and a time range of each video."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ STATE, ACTION = "observation.state", "action"
 
 
 class Clip(NamedTuple):
-    """An episode's stretch of a video, in seconds."""
+    """An episode's time range in a video file, in seconds."""
 
     file: File
     start: float = 0.0
@@ -47,7 +47,7 @@ class Clip(NamedTuple):
 
 
 class VideoCamera(NamedTuple):
-    """A camera as `info.json` has it, which is all that is known where its video is missing."""
+    """A camera's description in `info.json`, used when its video is missing."""
 
     codec: str
     height: int
@@ -56,13 +56,13 @@ class VideoCamera(NamedTuple):
 
 
 class EpisodeInfo(NamedTuple):
-    """What the scan found out about an episode."""
+    """An episode's rows, clips and metadata. `damage` says why it cannot be read, if so."""
 
     rows: range
     clips: dict[str, Clip]
     instruction: str
     attributes: dict[str, Any]
-    """Values as JSON has them."""
+    """JSON values."""
     damage: str = ""
 
 
@@ -140,7 +140,7 @@ class LeRobotRecording(Recording):
         return {name: self._camera(name, key) for key, name in names.items()}
 
     def frame_count(self, camera: Camera) -> int:
-        """A row finds its frame by time, so spare frames do no harm. Lost ones shift the rest."""
+        """Extra frames are harmless, as rows find frames by time. Missing ones shift the rest."""
         key = camera.key
         if key in self._image_keys or not (header := self._video_header(key)):
             return self.steps
@@ -243,7 +243,7 @@ class LeRobotRecording(Recording):
         return image["bytes"]
 
     def _video_header(self, key: str) -> "ContainerSource | None":
-        """Give None for a video that does not open. Its fault is raised when a frame is read."""
+        """Return None if the video does not open. The error is raised when a frame is read."""
         try:
             with self._video(key, "it does not open") as video:
                 return video.source
@@ -252,7 +252,7 @@ class LeRobotRecording(Recording):
 
     @contextmanager
     def _video(self, key: str, what: str, row: int | None = None) -> Iterator["Video"]:
-        """Give an open video. A fault says `what` went wrong, in decoding `row` if one is given."""
+        """Yield a camera's decoder. Errors include `what`, and are marked with `row`."""
         if key not in self._videos:
             fault = self.fault(f"meta/episodes does not say where its video of '{key}' is")
             raise marked(fault, "unreadable", key)
@@ -282,7 +282,7 @@ class LeRobotRecording(Recording):
         what = f"frame {row} of '{key}', at {time:.3f} s, does not decode"
         with self._video(key, what, row) as video:
             clip = self._described.clips[key]
-            # Outside its clip lie the frames of other episodes. The end is the next one's start.
+            # Frames outside the clip, from its end time on, belong to other episodes.
             if not 0 <= time < min(clip.end - clip.start - 2 * TOLERANCE_SECONDS, 1e7):
                 cause = f"step {row} has the timestamp {time:.3f} s, which is outside its video"
                 raise self.fault(f"{cause} of '{key}'")

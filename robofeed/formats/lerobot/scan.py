@@ -17,12 +17,12 @@ from robofeed.formats.lerobot.recording import Clip, EpisodeInfo, FileReader, Vi
 from robofeed.support.files import digest
 from robofeed.support.sources import File, Folder
 
-_SCAN_THREADS = 4  # They wait on the disk, which counts on a network mount.
+_SCAN_THREADS = 4  # Hides the latency of network mounts.
 _PLACES = ("data/", "videos/", "meta/", "dataset_from_index", "dataset_to_index")
 
 
 class Scanner:
-    """One look at a dataset."""
+    """Lists one dataset's parts, collecting notes on the way."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -66,7 +66,7 @@ class Scanner:
         return Contents(parts, [*self._notes, *self._issues.notes(), *features])
 
     def _template(self, setting: str, *usual: Template) -> Template:
-        """Follow `info.json`, unless no file is where it says and some are in a usual place."""
+        """Use the path in `info.json`, unless it matches no file and a default path does."""
         stated = getattr(self._info, setting)
         choices = [Template(stated), *usual] if stated else list(usual)
         chosen = next((choice for choice in choices if choice.fits(self._folder)), choices[0])
@@ -86,7 +86,7 @@ class Scanner:
         return fields.get("video_key", ""), *(fields.get(name, 0) for name in names)
 
     def _video_cameras(self) -> dict[str, VideoCamera]:
-        """A camera is one that has videos, whether or not `info.json` lists it."""
+        """Return the cameras that have video files, whether or not `info.json` lists them."""
         features = self._info.features
         declared = [key for key, feature in features.items() if feature.dtype == "video"]
         present = dict.fromkeys(place[0] for place in self._videos)
@@ -109,7 +109,7 @@ class Scanner:
     def _episodes(
         self, name: str, fields: dict[str, Any], runs: list[EpisodeRows] | str
     ) -> dict[int | str, EpisodeInfo]:
-        """Describe a file's episodes, by number. A damaged file has those that `meta` says."""
+        """Describe a file's episodes by number. For a damaged file, use those listed in `meta`."""
         if self._packed and not isinstance(runs, str):
             numbers = [run.episode for run in runs if run.episode is not None]
             if len(numbers) < len(runs):
@@ -211,7 +211,7 @@ class Scanner:
         described = {_id(number): episode for number, episode in episodes.items()}
         reader = FileReader(self._version, self._info.fps, self._cameras, sounds, described)
         videos = tuple(dict.fromkeys(clip.file for clip in clips))
-        # LeRobot rewrites `meta` for each new episode, so what it says counts, and not its time.
+        # LeRobot rewrites `meta` for each new episode, so hash its content and ignore its mtime.
         return Part(name, file, tuple(entries), reader, size // len(entries), videos, digest(said))
 
     def _compare_totals(self, episodes: dict[int | str, EpisodeInfo]) -> None:
@@ -227,12 +227,12 @@ class Scanner:
 
 
 def _id(number: int | str) -> str:
-    """The same in every version, so that it outlives LeRobot's own conversions."""
+    """Return an episode's id, which is the same in every LeRobot version."""
     return number if isinstance(number, str) else f"episode_{number:06d}"
 
 
 def _keep_one_of_each(files: list[dict[int | str, EpisodeInfo]], names: list[str]) -> None:
-    """List an episode that is in two files once, as damaged: neither can be taken for the whole."""
+    """List an episode that has rows in two files once, as damaged: either may be incomplete."""
     homes: dict[int | str, list[int]] = defaultdict(list)
     for index, episodes in enumerate(files):
         for number in episodes:

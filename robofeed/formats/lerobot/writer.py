@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from robofeed.formats.lerobot import writer_stats as stats
 from robofeed.formats.lerobot.columns import to_array
 from robofeed.formats.lerobot.writer_files import NUMBERING, column_kinds, open_files, video_keys
-from robofeed.formats.writing.base import COPY, Finished, Plan, Schema, Slot, Take, Target, can_copy
+from robofeed.formats.writing.base import Finished, Plan, Schema, Slot, Take, Target
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
@@ -30,14 +30,14 @@ _TASK_COLUMN = "__index_level_0__"
 
 
 class _Totals:
-    """What describes a whole dataset, gathered from one batch's report at a time."""
+    """Dataset-wide counts and statistics, accumulated from each batch's report."""
 
     def __init__(self) -> None:
         self.episodes = self.steps = 0
         self.splits: dict[str, range] = {}
         self.robots: set[object] = set()
         self.places: list[dict[str, int]] = []
-        """Of each data file."""
+        """The path fields of each data file."""
         self.stats: dict[str, stats.Stats] = {}
         self.colours: dict[str, Array] = {}
 
@@ -58,7 +58,7 @@ class _Totals:
 
 
 class _LeRobot(Target):
-    """Frames are exact images inside Parquet, unless video is asked for."""
+    """Writes frames as lossless images inside Parquet, unless video is requested."""
 
     reader = "lerobot"
     version: str
@@ -98,7 +98,7 @@ class _LeRobot(Target):
             return "tiff" if camera.dtype == "float32" else "png"
         if frames.codec in ("av1", "h264"):
             return frames.codec
-        return COPY if can_copy(camera, frames) else "jpeg" if frames.codec == "jpeg" else "png"
+        return super().treatment(camera, frames, schema)
 
     def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> Record:
         episodes: list[Record] = []
@@ -144,17 +144,17 @@ class _LeRobot(Target):
 
     @abstractmethod
     def _place(self, slot: Slot, take: Take) -> dict[str, int]:
-        """Give the numbers in the paths of an episode's files."""
+        """Return the numbers in the paths of an episode's files."""
 
     @abstractmethod
     def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
-        """Write the episodes and the tasks, and give this version's own fields of `info.json`."""
+        """Write the episodes and the tasks, and return this version's own fields of `info.json`."""
 
     def _video(self, out: Path, place: dict[str, int], key: str) -> Path:
         return out / self.video_path.format(video_key=key, **place)
 
     def _statistics(self, totals: _Totals, out: Path) -> Record:
-        """Give true quantiles, where LeRobot's own writer averages those of the episodes."""
+        """Compute exact quantiles. LeRobot's own writer averages the episodes' quantiles."""
         summary = {}
         for key, pooled in totals.stats.items():
             if key in totals.colours:
@@ -225,7 +225,7 @@ class LeRobot2(_LeRobot):
 
 
 def _packed(episode: Record, plan: Plan) -> Record:
-    """Give an episode's row in v3.0, which says where it lies in the files that it shares."""
+    """Return an episode's row of v3.0's `meta/episodes`, which locates it in shared files."""
     first, length, place = episode["first_step"], episode["length"], episode["place"]
     rate = plan.control_hz or _RATE
     row = _listed(episode) | {f"data/{name}": number for name, number in place.items()}

@@ -1,4 +1,4 @@
-"""The data file and the videos that hold some of a LeRobot dataset's episodes."""
+"""Write one LeRobot data file and its videos."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ _ROW_GROUP_BYTES = 16 << 20
 
 
 def column_kinds(plan: Plan) -> dict[str, Kind]:
-    """LeRobot keeps a row of one as a scalar."""
+    """Return each column's kind. LeRobot stores a vector of width 1 as a scalar."""
     kinds = {**plan.schema.arrays, **NUMBERING}
     return {
         key: kind._replace(shape=()) if kind.shape == (1,) else kind for key, kind in kinds.items()
@@ -41,12 +41,12 @@ def video_keys(plan: Plan) -> list[str]:
 
 
 def has_statistics(key: str, kind: Kind) -> bool:
-    """LeRobot demands three channels of all statistics whose key has `image` in it."""
+    """LeRobot requires three channels in the statistics of any key that contains `image`."""
     return kind.is_number and len(kind.shape) <= 2 and "image" not in key
 
 
 class FileWriter:
-    """Takes episodes one after another."""
+    """Appends episodes to a data file and its videos."""
 
     def __init__(
         self, rows: pq.ParquetWriter, tracks: Mapping[str, video.VideoTrack], plan: Plan
@@ -57,7 +57,7 @@ class FileWriter:
         self._frames = 0
 
     def add(self, take: Take, colours: dict[str, Array]) -> dict[str, Any]:
-        """Write an episode, add its frames' levels to `colours`, and describe it."""
+        """Write an episode, add its pixel histograms to `colours`, and return its metadata."""
         kinds, columns = column_kinds(self._plan), self._columns(take)
         for key in ("observation.state", "action"):
             if key in columns and not np.isfinite(columns[key]).all():
@@ -134,7 +134,7 @@ def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Ite
             )
         data.parent.mkdir(parents=True, exist_ok=True)
         described = [key for key, kind in column_kinds(plan).items() if not kind.shape]
-        # Only scalars repeat, or are searched by their range.
+        # Dictionary encoding and min/max statistics only help scalar columns.
         rows = pq.ParquetWriter(
             data,
             _schema(plan),
@@ -148,7 +148,7 @@ def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Ite
 
 
 def _schema(plan: Plan) -> pa.Schema:
-    """Give the columns' types, with the description that Hugging Face's `datasets` goes by."""
+    """Return the Arrow schema, with the metadata that Hugging Face's `datasets` reads."""
     types, features = {}, {}
     for key, kind in column_kinds(plan).items():
         empty = np.empty((0, *kind.shape), object if kind.dtype == TEXT else kind.dtype)

@@ -1,4 +1,4 @@
-"""The statistics that a LeRobot dataset carries: of each episode, and of them all."""
+"""The per-episode and dataset-wide statistics in a LeRobot dataset's `meta` folder."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,14 +10,14 @@ from robofeed.images.frames import Array
 Stats = dict[str, Any]
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 SAMPLED_FRAMES = 16
-"""Of each episode, for the statistics of its colours."""
+"""Frames sampled per episode for the image statistics."""
 
 _LEVELS = 256
 _SAMPLED_SIDE = 120
 
 
 def of_values(values: Array) -> Stats:
-    """Summarise rows. A scalar for each step counts as a row of one."""
+    """Summarise rows. A scalar column counts as a vector of width 1."""
     rows = (values[:, None] if values.ndim == 1 else values).astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         found = {name: getattr(rows, name)(axis=0) for name in ("min", "max", "mean", "std")}
@@ -31,7 +31,7 @@ def quantiles(rows: Array) -> Stats:
 
 
 def quantiles_of_pieces(pieces: Sequence[Array]) -> Stats:
-    """Give the quantiles of all these rows, joining only one column of them at a time."""
+    """Return the quantiles over all pieces, concatenating one column at a time to save memory."""
     shape = pieces[0].shape[1:]
     columns = [
         quantiles(np.concatenate([piece[(slice(None), *index)] for piece in pieces]))
@@ -41,7 +41,7 @@ def quantiles_of_pieces(pieces: Sequence[Array]) -> Stats:
 
 
 def pooled(episodes: Sequence[Stats]) -> Stats:
-    """Merge all but the quantiles, which no summary of the episodes can give."""
+    """Merge episodes' statistics, except quantiles, which cannot be merged."""
     low, high, means, stds = (
         np.array([e[k] for e in episodes]) for k in ("min", "max", "mean", "std")
     )
@@ -58,7 +58,7 @@ def sampled_steps(steps: int) -> set[int]:
 
 
 def colour_shares(frames: Iterable[Array]) -> Array:
-    """Give, for each channel, the share of the pixels that has each level."""
+    """Return each channel's normalised histogram."""
     counts = np.zeros((3, _LEVELS))
     for frame in frames:
         stride = max(1, min(frame.shape[:2]) // _SAMPLED_SIDE)
@@ -69,7 +69,7 @@ def colour_shares(frames: Iterable[Array]) -> Array:
 
 
 def of_colours(weights: Array, count: int) -> Stats:
-    """Summarise how often each channel has each level, in [3, 1, 1] and from 0 to 1."""
+    """Turn channel histograms into statistics of shape [3, 1, 1], scaled to 0–1."""
     shares, levels = weights / weights.sum(axis=1, keepdims=True), np.linspace(0, 1, _LEVELS)
     mean, seen = shares @ levels, np.where(shares > 0, levels, np.nan)
     found = {

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from robofeed.errors import DataError
@@ -33,11 +34,8 @@ class RldsFormat:
             if name not in folder.files:
                 raise DataError(f"{folder.path}: the TFRecords have no {name}.", fix=_COPY_AGAIN)
         features, info = _read_features(folder.files[_FEATURES]), folder.files[_INFO]
-        with reading(info):
-            try:
-                parts = list(_parts(folder, json.loads(info.read_bytes()), features))
-            except _MALFORMED as error:
-                raise _malformed(info, error) from None
+        with _read_json(info) as content:
+            parts = list(_parts(folder, content, features))
         listed = {part.name for part in parts}
         strays = [name for name in folder.files if ".tfrecord-" in name and name not in listed]
         notes = [
@@ -52,23 +50,27 @@ class RldsFormat:
         return Contents([part for part in parts if part.entries], notes)
 
 
-def _malformed(file: File, error: Exception) -> DataError:
-    cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    return DataError(f"{file.path}: this is not as TFDS writes it ({cause}).", fix=_COPY_AGAIN)
+@contextmanager
+def _read_json(file: File) -> Iterator[Any]:
+    """Yield a JSON file's content, and blame the file for any error in interpreting it."""
+    with reading(file):
+        try:
+            yield json.loads(file.read_bytes())
+        except _MALFORMED as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            message = f"{file.path}: this is not as TFDS writes it ({cause})."
+            raise DataError(message, fix=_COPY_AGAIN) from None
 
 
 def _read_features(file: File) -> dict[str, Feature]:
-    with reading(file):
-        try:
-            features = list(flatten(json.loads(file.read_bytes())))
-        except _MALFORMED as error:
-            raise _malformed(file, error) from None
+    with _read_json(file) as content:
+        features = list(flatten(content))
     if not any(feature.in_steps for feature in features):
         raise DataError(
             f"{file.path}: this TFDS dataset has no 'steps', so it is not RLDS.",
             fix="Give the path of a dataset of episodes.",
         )
-    # A step's key and an episode's may be spelt alike; the second then gets a leading slash.
+    # Episode-level keys get a leading slash, since a step may use the same name.
     return {f.name if f.in_steps else f"/{f.key}": f for f in features}
 
 

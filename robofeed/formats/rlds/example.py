@@ -1,6 +1,6 @@
-"""Walk a `tf.train.Example` where it lies in a file, reading only what is asked for.
+"""Parse a `tf.train.Example` in place, reading only the requested bytes.
 
-The walk has a fixed depth, and every length is checked against the message around it, so no
+The parser has a fixed depth and checks every length against the enclosing message, so no
 input can make it recurse, loop or allocate out of proportion to the record's own size.
 """
 
@@ -26,7 +26,7 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
 class Cursor:
-    """Reads a file through a small window, so that neighbouring headers cost one system call."""
+    """A protobuf reader with a small buffer, so that adjacent headers cost one system call."""
 
     def __init__(self, file: ByteFile) -> None:
         self._file = file
@@ -43,7 +43,7 @@ class Cursor:
         return data
 
     def fields(self, message: Span) -> Iterator[tuple[int, Span]]:
-        """Yield the number of each field, and where its value lies."""
+        """Yield each field's number, and the span of its value."""
         offset, end = message
         while offset < end:
             at = offset - self._start
@@ -66,7 +66,7 @@ class Cursor:
             yield tag >> 3, Span(start, offset)
 
     def features(self, example: Span) -> dict[str, tuple[int, Span]]:
-        """Map each key to the kind of its list, and to where the list lies."""
+        """Map each key to its list's kind and span."""
         found: dict[str, tuple[int, Span]] = {}
         for number, features in self.fields(example):
             if number != 1:
@@ -84,9 +84,9 @@ class Cursor:
         return found
 
     def _take_usual_entries(self, features: Span, found: dict[str, tuple[int, Span]]) -> Span:
-        """Take entries that are a short key and then one list, in one step each; give the rest.
+        """Fast path for entries of a short key and one list. Returns the span that is left.
 
-        TensorFlow writes no other kind, and this is most of the time that statistics take.
+        TensorFlow writes only such entries, and parsing them dominates the time of statistics.
         """
         offset, end = features
         while offset < end:
@@ -100,7 +100,7 @@ class Cursor:
                 value_size, kind = _varint(window, value + 1)
                 list_size, start = _varint(window, kind + 1)
             except (IndexError, Malformed):
-                break  # The general walk says what is wrong.
+                break  # The general parser reports the error.
             stop = self._start + start + list_size
             tags = window[at], window[key], window[value], window[kind] & 0x87
             nested = key + entry_size == kind + value_size == start + list_size
@@ -115,7 +115,7 @@ class Cursor:
         return [span for number, span in self.fields(values) if number == 1]
 
     def even_items(self, values: Span, size: int) -> Array | None:
-        """Read a list of bytes as [strings, size], or give None unless each is of that size."""
+        """Read a list of bytes as [strings, size], or return None unless each is of that size."""
         first = next(self.fields(values), None)
         if first is None or first[0] != 1 or first[1].size != size:
             return None
@@ -139,13 +139,13 @@ class Cursor:
 
 @contextmanager
 def open_cursor(recording: Recording, handle: Handle[ByteFile]) -> Iterator[Cursor]:
-    """Give a cursor on a recording's file, and name the recording in what goes wrong."""
+    """Yield a cursor on a recording's file. Errors name the recording."""
     with parsing(recording):
         yield Cursor(handle.get())
 
 
 def _blocks(packed: bytes) -> Iterator[bytes]:
-    """Cut between numbers, as decoding takes some forty times the memory of its input."""
+    """Split at varint boundaries, since decoding needs about 40 times its input in memory."""
     start = 0
     while start < len(packed):
         end = min(start + _BLOCK, len(packed))

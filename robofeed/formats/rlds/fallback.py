@@ -1,4 +1,4 @@
-"""Decode one feature with tensorflow-datasets, where our own path does not know its kind.
+"""Decode a feature with tensorflow-datasets, for kinds that our parser does not know.
 
 No dataset builder is made, so nothing is looked up in Google Cloud, and TFDS is handed only a
 class that it exports itself, so no module that a dataset names is ever imported.

@@ -44,7 +44,7 @@ class Feature:
     encoding: str = "none"
     optional: bool = False
     source: str = ""
-    """Its JSON, where it is not ours to decode."""
+    """Its JSON description, for the kind `tfds`."""
 
     @property
     def in_steps(self) -> bool:
@@ -52,7 +52,7 @@ class Feature:
 
     @property
     def name(self) -> str:
-        """The key that users know, which is relative to a step."""
+        """The key relative to a step, as users write it."""
         return self.key.removeprefix("steps/")
 
     @property
@@ -102,7 +102,7 @@ def flatten(
 
 
 def _parse(node: Mapping[str, Any]) -> tuple[str, str | None, Any]:
-    """Give a node's class, kind and content, in whichever generation of the file's format."""
+    """Return a node's class, kind and content, for any version of `features.json`."""
     if "type" not in node and "jsonFeature" not in node:
         kind = next((kind for kind in _KINDS_OF_CLASSES.values() if kind in node), None)
         return node.get("pythonClassName", ""), kind, node[kind] if kind else None
@@ -133,7 +133,7 @@ def _dtype(content: Mapping[str, Any]) -> str:
 
 
 def _encoding(content: Mapping[str, Any]) -> str:
-    """Name an encoding that is known for this type, or give nothing."""
+    """Return the tensor's encoding, or an empty string if it is unsupported for the dtype."""
     name = str(content.get("encoding") or "none").lower()
     known = ("none",) if _dtype(content) == "string" else ("none", "bytes", "zlib")
     return name if name in known else ""

@@ -1,4 +1,4 @@
-"""One episode of an RLDS dataset: a record, of which only the bytes asked for are read."""
+"""Read one RLDS episode from its record, fetching only the requested bytes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ from robofeed.support.handles import ByteFile, Handle
 from robofeed.support.sources import File
 
 ALWAYS_VERIFIED_BYTES = 1 << 20
-"""A record this small is checked against its checksum even when its frames are not wanted."""
+"""Records up to this size are checksummed on every read, even if no frame is needed."""
 
 _INSTRUCTIONS = (*STEP_INSTRUCTIONS, "/language_instruction")
 _MAGIC_BYTES = 8
@@ -44,7 +44,7 @@ class ShardReader:
 
     @cached_property
     def countable(self) -> list[Feature]:
-        """The steps' features, floats first, as a list of those tells its length unread."""
+        """The per-step features, floats first: a float list's byte size gives its length."""
         stepped = (feature for feature in self.features.values() if feature.in_steps)
         return sorted(stepped, key=lambda f: (f.is_camera, "float" not in f.dtype))
 
@@ -186,7 +186,7 @@ class RldsRecording(Recording):
         depth = feature.dtype != "uint8" or ("depth" in key and channels == 1)
         if feature.kind == "tensor":
             return Camera(name, key, "raw", height, width, feature.dtype, depth)
-        # The first sound frame describes the camera; a damaged one fails when it is asked for.
+        # The first valid frame describes the camera. A damaged one fails when it is read.
         with open_cursor(self, self._handle) as cursor:
             for span in self._stored_frames(feature):
                 head = cursor.read(Span(span.start, min(span.end, span.start + _MAGIC_BYTES)))
@@ -203,7 +203,7 @@ class RldsRecording(Recording):
 
 
 class _Attributes(Mapping[str, Any]):
-    """The features outside the steps. Each is read when asked for: one may need TensorFlow."""
+    """The episode-level features, read lazily because some need TensorFlow."""
 
     def __init__(self, features: Mapping[str, Feature], read: Callable[[Feature], Array]) -> None:
         self._features = features

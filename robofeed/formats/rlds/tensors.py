@@ -53,7 +53,7 @@ def read_tensor(cursor: Cursor, lists: Lists, feature: Feature) -> Array:
 
 
 def count_rows(cursor: Cursor, lists: Lists, feature: Feature) -> int | None:
-    """Count a feature's steps, reading little of it; None where it does not tell."""
+    """Count a feature's steps cheaply, or return None if it does not determine them."""
     flat = feature.kind in ("tensor", "image") and feature.sequences == 1
     if not flat or feature.key not in lists:
         return None
@@ -69,13 +69,13 @@ def count_rows(cursor: Cursor, lists: Lists, feature: Feature) -> int | None:
 
 
 def needs_step_count(feature: Feature) -> bool:
-    """Tell whether a feature's own values leave its number of rows open."""
+    """Whether the feature's values alone cannot give its number of rows."""
     plain = feature.kind == "tensor" and feature.encoding == "none"
     return plain and feature.sequences == 1 and min(feature.shape, default=1) <= 0
 
 
 def read_steps_alike(cursor: Cursor, lists: Lists, feature: Feature, steps: int) -> Array:
-    """Read a tensor of open or empty shape, which TFDS writes only if all steps share one."""
+    """Read a tensor of variable or empty shape. TFDS requires all steps to share that shape."""
     flat = _flat(cursor, lists, feature, feature.key)
     if not flat.size:
         return _reshaped(flat, (steps, *(max(size, 0) for size in feature.shape)), feature)
@@ -83,7 +83,7 @@ def read_steps_alike(cursor: Cursor, lists: Lists, feature: Feature, steps: int)
 
 
 def frame_spans(cursor: Cursor, lists: Lists, feature: Feature) -> list[Span] | None:
-    """Locate a camera's frames; None where they are integers, which must be read in turn."""
+    """Locate a camera's frames. Returns None for varints, which have no fixed offsets."""
     if feature.kind == "image" or feature.encoding != "none":
         return string_spans(cursor, lists, feature.key)
     runs = cursor.items(_list(lists, feature.key, FLOATS)) if "float" in feature.dtype else []
@@ -134,7 +134,7 @@ def stack_rows(rows: Sequence[Array]) -> Array:
 
 
 def _even_rows(cursor: Cursor, lists: Lists, feature: Feature, key: str) -> Array | None:
-    """Read strings that each hold one row of a known size, with no step for each in Python."""
+    """Read equal-sized byte strings as rows, without a Python loop."""
     if feature.encoding != "bytes" or min(feature.shape, default=1) <= 0:
         return None
     size = math.prod(feature.shape) * np.dtype(feature.dtype).itemsize

@@ -1,23 +1,23 @@
-"""What TFDS writes, without TensorFlow: records of `tf.train.Example`, and their description."""
+"""Write TFDS's records and JSON descriptions, without TensorFlow."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from robofeed.formats.rlds import tfrecord
 from robofeed.formats.rlds.tfrecord import MAX_RECORD_BYTES
-from robofeed.formats.writing.spool import Spool
-from robofeed.formats.writing.values import Kind, as_bytes
+from robofeed.formats.writing.values import SPOOL_BYTES, Kind, as_bytes
 from robofeed.images.frames import Array
 
 VERSION = "1.0.0"
 Feature = dict[str, Any]
 Values = Array | Iterable[bytes]
-"""A row for each step, or an encoded frame or a string for each."""
+"""An array with one row per step, or one byte string per step."""
 
 
 class TooLarge(ValueError):
@@ -72,7 +72,7 @@ def write_record(
     """Add an episode to a shard, with one frame in memory at a time. Raises `TooLarge`."""
     values = {f"steps/{key}": rows for key, rows in steps.items()}
     values |= {key: value[None] for key, value in once.items()}
-    with Spool(scratch) as spool:
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
         heads, sizes = [], []
         for key, rows in values.items():
             number, items = _list(rows)
@@ -91,13 +91,13 @@ def write_record(
 
 
 def _as_bytes(kind: Kind) -> bool:
-    """A record's own lists are float32 and int64, and slow for a picture's worth of integers."""
+    """Whether to store raw bytes. Native lists are float32 or int64, and slow for images."""
     large = len(kind.shape) >= 2 and kind.dtype.startswith(("int", "uint"))
     return large or kind.dtype in ("float16", "float64", "uint64")
 
 
 def _list(rows: Values) -> tuple[int, Iterable[bytes]]:
-    """Give the field of `Feature` that holds these values, and its items."""
+    """Return the field of `Feature` that holds these values, and its items."""
     if not isinstance(rows, np.ndarray):
         return 1, rows
     if rows.dtype == object:

@@ -44,7 +44,7 @@ def write_record(file: BinaryIO, size: int, pieces: Iterable[bytes]) -> None:
 
 
 def find_records(file: ByteFile, size: int) -> tuple[list[Span], str | None]:
-    """Locate the payloads from the headers alone. Give also what ended the walk early."""
+    """Return the payloads' spans, from headers alone, and any damage that stopped the scan."""
     payloads: list[Span] = []
     offset = 0
     while offset < size:

@@ -9,17 +9,7 @@ import numpy as np
 
 from robofeed.errors import DataError
 from robofeed.formats.rlds import tfds
-from robofeed.formats.writing.base import (
-    COPY,
-    Finished,
-    Plan,
-    Schema,
-    Slot,
-    Take,
-    Target,
-    can_copy,
-    depth_name,
-)
+from robofeed.formats.writing.base import COPY, Finished, Plan, Schema, Slot, Take, Target
 from robofeed.formats.writing.feeds import Feed
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Camera
@@ -31,23 +21,18 @@ _FLAGS = ("is_first", "is_last", "is_terminal")
 
 
 class Rlds(Target):
-    """A batch is a shard."""
+    """Writes one shard per batch."""
 
     name = reader = "rlds"
     state_key, action_key = "observation/state", "action"
     instruction_key = _INSTRUCTION
     holds_splits = True
 
-    def camera_key(self, name: str, camera: Camera, number: int) -> str:
-        return f"observation/{depth_name(name) if camera.depth else name}"
-
     def attribute_key(self, key: str) -> str:
         return _METADATA + "/".join(filter(None, key.removeprefix(_METADATA).split("/")))
 
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
-        if camera.depth:
-            return "zlib"
-        return COPY if can_copy(camera, frames) else "jpeg" if frames.codec == "jpeg" else "png"
+        return "zlib" if camera.depth else super().treatment(camera, frames, schema)
 
     def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> int:
         name = tfds.shard_name(_name(plan.name), _name(slot.split), *slot[2:])
@@ -96,6 +81,6 @@ def _frames(feed: Feed, steps: int) -> Iterable[bytes]:
 
 
 def _name(text: str) -> str:
-    """Give a name that TFDS accepts for a dataset or a split."""
+    """Return a name that TFDS accepts for a dataset or a split."""
     name = re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")
     return name if name[:1].isalpha() and name != "all" else f"data_{name}".rstrip("_")

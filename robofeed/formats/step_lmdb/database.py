@@ -20,7 +20,7 @@ _MOST_NAMES = 10_000
 
 
 class Database:
-    """An open file. Its methods raise `Malformed`, which `opened` restates."""
+    """An open LMDB file. Its methods raise `Malformed`, which `opened` turns into `DataError`."""
 
     def __init__(self, path: str) -> None:
         self._file = CachedByteFile(path)
@@ -51,7 +51,7 @@ class Database:
         return value
 
     def names(self, *, every_key: bool = False) -> tuple[list[str], list[str]]:
-        """List the names that come with a number, then the other keys.
+        """Return the prefixes of numbered keys, and the keys that have no number.
 
         Without `every_key` it takes a few seeks a name, and misses a name such as `rgb_10`,
         whose keys lie among those of `rgb`.
@@ -80,12 +80,12 @@ class Database:
 
 @contextmanager
 def opened(handle: Handle[Database]) -> Iterator[Database]:
-    """Read from a database. With no lock to hold a writer off, a change is caught afterwards."""
+    """Yield the database. It is not locked, so check afterwards that no writer changed it."""
     file = handle.file
     with reading(file):
         try:
             yield handle.get()
         except Malformed as error:
             raise DataError(f"{file.path}: {error}.", fix=RESTORE_FIX) from None
-    if not file.tag:  # Every read of an object is held to its listed version.
+    if not file.tag:  # Reads from a bucket already check the ETag.
         file.check_unchanged()

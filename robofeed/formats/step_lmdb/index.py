@@ -1,4 +1,4 @@
-"""Which steps make up each episode of a step-keyed LMDB, and which names it has."""
+"""Find the episodes and key names of a step-keyed LMDB."""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class KeyNames:
 
 
 def may_be_step_keyed(file: File) -> bool:
-    """Tell it from another program's LMDB. A damaged one is claimed, and fails when read."""
+    """Whether the LMDB has `cur_step`. A damaged file counts, so that reading it reports why."""
     try:
         with opened(Handle.shared(file, Database)) as database:
             return database.has("cur_step")
@@ -32,7 +32,7 @@ def may_be_step_keyed(file: File) -> bool:
 
 
 def find_episodes(database: Database) -> dict[int, range]:
-    """Give the steps of each episode, reading only a few keys of each."""
+    """Return the steps of each episode, reading only a few keys of each."""
 
     def episode_of(step: int) -> int:
         return database.integer(f"cur_episode_{step}")
@@ -54,7 +54,7 @@ def find_episodes(database: Database) -> dict[int, range]:
 
 
 def find_names(database: Database, episodes: dict[int, range]) -> tuple[KeyNames, list[str]]:
-    """Sort the names by what numbers them, and give the keys that are neither's."""
+    """Classify key names as per-step or per-episode, and return the other keys too."""
     names, others = _sort_names(database, episodes, every_key=False)
     per_step, per_episode = len(names.of_steps) + 1, len(names.of_episodes) + 2 * names.bounded
     explained = per_step * sum(map(len, episodes.values())) + per_episode * len(episodes)
@@ -73,7 +73,7 @@ def _sort_names(
     def counts_steps(name: str) -> bool:
         if name == "inst" or name.startswith("inst_"):
             return False
-        # Two numbers that no episode has, so that one missing key does not mislead.
+        # Probe two step numbers above every episode number, in case one key is missing.
         return any(database.has(f"{name}_{n}") for n in (final_step, (last + final_step) // 2 + 1))
 
     values = [name for name in numbered if name not in _BOOKKEEPING]

@@ -1,4 +1,4 @@
-"""One episode of a step-keyed LMDB: a run of its steps."""
+"""Read one episode of a step-keyed LMDB."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -41,9 +41,8 @@ def list_episodes(name: str, file: File) -> Contents:
             past = max(steps.stop for steps in episodes.values())
             unlisted = database.has(f"cur_episode_{past}")
     except DataError as fault:
-        return Contents(
-            [file_part(name, file, [Entry(name)], partial(_fail, fault.message, fault.fix))]
-        )
+        reader = partial(_fail, fault.message, fault.fix)
+        return Contents([file_part(name, file, [Entry(name)], reader)])
     notes = [
         f"Passed over {len(others)} key(s) of no step or episode, such as '{key}'."
         for key in others[:1]
@@ -62,7 +61,7 @@ def _fail(message: str, fix: str, part: Part, entry: Entry) -> Recording:
 
 
 class StepRecording(Recording):
-    """An episode whose arrays are a pickle a step."""
+    """An episode with one pickle per key and step."""
 
     def __init__(self, part: Part, entry: Entry, *, names: KeyNames) -> None:
         super().__init__(part, entry)
@@ -175,7 +174,7 @@ class StepRecording(Recording):
         return values
 
     def _is_camera(self, key: str) -> bool:
-        """Tell a camera from an array by its name, or else by its first value."""
+        """Whether a key is a camera, judged by its name or else its first value."""
         if key == "rgb" or key.startswith("rgb_"):
             return True
         first = self._value(key, 0)
@@ -201,7 +200,7 @@ class StepRecording(Recording):
 
 
 def _encoded(value: Any) -> bytes | None:
-    """Give the bytes of a value that could be an encoded frame."""
+    """Return the bytes of a value that could be an encoded frame."""
     if isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 1:
         return value.tobytes()
     return value if isinstance(value, bytes) else None

@@ -27,7 +27,7 @@ _START, _KEY = pickle.PROTO + b"\x03", "0"
 
 
 def dumps(array: Array) -> bytes:
-    """Pickle an array as a tensor; as itself where torch has no such type; and text as text."""
+    """Pickle an array as a torch tensor. Text, and dtypes that torch lacks, stay as they are."""
     if array.dtype.name not in _STORAGES:
         return pickle.dumps(array.tolist() if array.dtype == object else array, protocol=4)
     before, after = _around(array.shape, array.dtype.name, array.size, array.nbytes)
@@ -36,7 +36,7 @@ def dumps(array: Array) -> bytes:
 
 @lru_cache(maxsize=256)
 def _around(shape: tuple[int, ...], dtype: str, count: int, size: int) -> tuple[bytes, bytes]:
-    """Give what comes before a tensor's bytes, and after."""
+    """Return the pickle's bytes before and after the tensor's data."""
     kind = _global("torch", f"{_STORAGES[dtype]}Storage")
     identity = _tuple(_text("storage"), kind, _text(_KEY), _text("cpu"), _int(count), pickle.NONE)
     saved = b"".join(

@@ -15,7 +15,7 @@ from robofeed.formats.faults import Malformed
 
 _MAGIC = 0xBEEFC0DE
 _HEADER_BYTES = {1: 16, 3: 24}
-"""Of a page, by the version of the file: LMDB 0.9 writes 1, and LMDB 1.0 writes 3."""
+"""A page header's size, by file version: LMDB 0.9 writes 1, and LMDB 1.0 writes 3."""
 _META = struct.Struct("<II16xI44x4xHH24xQQQQ")
 _NODE = struct.Struct("<IHH")
 _BRANCH, _LEAF, _OVERFLOW = 1, 2, 4
@@ -23,11 +23,11 @@ _ON_OWN_PAGES = 1
 _CACHED_PAGES = 512
 
 Read = Callable[[int, int], bytes]
-"""Gives the bytes at an offset and of a size."""
+"""Reads bytes: `(offset, size)`."""
 
 
 class _Meta(NamedTuple):
-    """One of the two pages that start a file. The later transaction's is in force."""
+    """One of the two meta pages. The one with the later transaction is current."""
 
     magic: int
     version: int
@@ -43,9 +43,9 @@ class _Meta(NamedTuple):
 class _Page(NamedTuple):
     keys: list[bytes]
     children: list[int]
-    """Of a branch: the page below each key."""
+    """In a branch page: each key's child page."""
     values: list[tuple[int, int, int]]
-    """Of a leaf: each value's flags, its offset in `data`, and its size."""
+    """In a leaf page: each value's flags, offset in `data`, and size."""
     data: bytes
 
 
@@ -79,7 +79,7 @@ class Tree:
         return self._read(number * meta.page_bytes + header, size)
 
     def keys_from(self, start: bytes) -> Iterator[bytes]:
-        """Yield the keys in order, from this one or the next that there is."""
+        """Yield the keys from `start` on, in order."""
         position: bytes | None = start
         while position is not None and self._meta.depth:
             leaf, following = self._descend(position)
@@ -94,7 +94,7 @@ class Tree:
         return (leaf.data, leaf.values[at]) if leaf.keys[at : at + 1] == [key] else None
 
     def _descend(self, key: bytes) -> tuple[_Page, bytes | None]:
-        """Give the leaf where a key belongs, and the least key that belongs in the next."""
+        """Return the leaf page for a key, and the lower bound of the next leaf's keys."""
         number, least, following = self._meta.root, b"", None
         for _ in range(self._meta.depth - 1):
             branch = self._page(number, _BRANCH)
@@ -119,7 +119,7 @@ def _read_meta(read: Read, size: int) -> _Meta:
         raise Malformed("the file is empty")
     first = meta_at(0)
     older, meta = sorted((first, meta_at(first.page_bytes)), key=lambda meta: meta.transaction)
-    # With a wrong number, the state before the last transaction could pass for the present one.
+    # A corrupt transaction number could make the previous state look current.
     in_turn = not older.depth or meta.transaction - older.transaction == 1
     if not in_turn or older[:3] != meta[:3] or meta.depth > 32 or meta.entries > size:
         raise Malformed("the first two pages of the file are damaged")
@@ -131,7 +131,7 @@ def _read_meta(read: Read, size: int) -> _Meta:
 
 
 def _read_checked(read: Read, meta: _Meta, number: int, kind: int, size: int) -> bytes:
-    """Read from the start of a page, which must say that it has this number and kind."""
+    """Read the start of a page, and check its page number and kind."""
     data = read(number * meta.page_bytes, size) if number <= meta.last_page else b""
     flags_at = _HEADER_BYTES[meta.version] - 6
     if len(data) < size or int.from_bytes(data[:8], "little") != number or data[flags_at] != kind:
@@ -142,7 +142,7 @@ def _read_checked(read: Read, meta: _Meta, number: int, kind: int, size: int) ->
 def _read_page(read: Read, meta: _Meta, number: int, kind: int) -> _Page:
     data = _read_checked(read, meta, number, kind, meta.page_bytes)
     header, page = _HEADER_BYTES[meta.version], _Page([], [], [], data)
-    base = 0 if meta.version == 1 else header  # What the offsets in a page count from.
+    base = 0 if meta.version == 1 else header  # The origin of offsets within the page.
     try:
         table_end, nodes_start = (base + n for n in struct.unpack_from("<HH", data, header - 4))
         offsets = struct.unpack_from(f"<{(table_end - header) // 2}H", data, header)

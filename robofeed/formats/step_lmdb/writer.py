@@ -31,7 +31,7 @@ _COMMIT_BYTES = 32 << 20
 
 
 class StepLmdb(Target):
-    """LMDB has one writer, so workers encode and pickle, and `finish` enters what they made."""
+    """LMDB allows one writer, so workers write pairs to files, and `finish` inserts them."""
 
     name = reader = "step-lmdb"
     state_key, action_key = "robot_obs", "cont_action"
@@ -44,7 +44,7 @@ class StepLmdb(Target):
         return "rgb" if number == 0 else f"rgb_{name.removeprefix('rgb_')}"
 
     def array_key(self, key: str) -> str:
-        """A reader takes `rgb_…` for a camera, and `inst_…` for a value of the episode."""
+        """Rename `rgb_…` and `inst_…`, which readers treat as a camera and an attribute."""
         return f"recorded/{key}" if f"{key}_".startswith(("rgb_", "inst_")) else key
 
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:

@@ -1,4 +1,4 @@
-"""One episode in a shard, read back. Every item is checked against its checksum as it is read."""
+"""Read one episode from a store's shard. Every item's checksum is verified on read."""
 
 import json
 import zlib
@@ -31,7 +31,7 @@ class ShardReader:
     size: int
     blocks: Blocks
     links: Mapping[str, Link] | None = None
-    """In a `link` store, the source's episodes by their ids."""
+    """In a `link` store, the source episodes by id."""
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return StoredRecording(part, entry, self)
@@ -50,7 +50,7 @@ class StoredRecording(Recording):
 
     @property
     def origin(self) -> str:
-        """A wrong value is the recording's, so the shard is named only for its own damage."""
+        """Names the store and episode. Only errors about a damaged shard name the shard."""
         return f"{self.part.file.path.rpartition('/shards/')[0]}, its copy of {self.entry.id}"
 
     @cached_property
@@ -99,7 +99,7 @@ class StoredRecording(Recording):
         return self._items.get(place, f"frame {row} of '{camera.name}'")
 
     def footage(self, camera: Camera) -> "EpisodeVideo | None":
-        """Give a camera's packets, if it is stored as video."""
+        """Return a camera's packets, if it is stored as video."""
         place = self._description["cameras"][camera.key].get("video")
         if place and camera.key not in self._videos:
             from robofeed.formats.store.video import EpisodeVideo  # Only video needs PyAV.
@@ -159,7 +159,7 @@ class StoredRecording(Recording):
 
 @dataclass
 class _ItemReader:
-    """Reads items without holding on to their recording, so that a decoder makes no cycle."""
+    """Reads a shard's items. It has no reference to the recording, which avoids a cycle."""
 
     origin: str
     handle: Handle[CachedByteFile]

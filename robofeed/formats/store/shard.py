@@ -25,7 +25,7 @@ CHECKSUM_BYTES = 8
 _MARKER_BYTES = 16
 
 Place = tuple[int, int]
-"""Where an item starts and ends, counted over the shard's items laid end to end."""
+"""An item's start and end, as offsets into the concatenation of the shard's items."""
 
 
 class Blocks(NamedTuple):
@@ -36,12 +36,12 @@ class Blocks(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Sequence[Sequence[int]]) -> "Blocks":
-        """Keep them as machine integers: a terabyte has a quarter of a million blocks."""
+        """Store them as compact arrays: a terabyte has a quarter of a million blocks."""
         return cls(array("q", (pair[0] for pair in pairs)), array("q", (pair[1] for pair in pairs)))
 
 
 class SealedShard(NamedTuple):
-    """A shard that is on the disk."""
+    """A finished shard, synced to disk."""
 
     size: int
     checksum: str
@@ -53,7 +53,7 @@ def _checksum(start: int, content: bytes | memoryview) -> bytes:
 
 
 class ShardWriter:
-    """Fills a new shard, with a few blocks in memory, growing the map as it goes.
+    """Writes a new shard, buffering a few blocks and growing LMDB's map as needed.
 
     Reading the source, writing a block and waiting for the disk overlap, on three threads.
     """
@@ -87,11 +87,11 @@ class ShardWriter:
 
     def seal(self) -> SealedShard:
         self._wait()
-        # The rest joins the block before it: LMDB could put a small one in a page that it freed.
+        # Append the tail to the previous block: LMDB might put a small value in a freed page.
         self._write(self._held_start, self._held + self._pending)
         synced = self._sync()
-        # LMDB rewrites the file's first pages last, so the checksum cannot be kept up as it goes.
-        # The file is still in the page cache, and hashing it fills the wait for the disk.
+        # LMDB rewrites the first pages last, so the file cannot be hashed while it is written.
+        # It is still in the page cache, and hashing overlaps with the sync.
         with self._file.open("rb") as opened:
             checksum = hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
             with mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as mapped:
@@ -136,7 +136,7 @@ class ShardWriter:
 
 
 def read_item(file: ByteFile, blocks: Blocks, start: int, end: int) -> bytes | None:
-    """Give an item, or None if it does not match its checksum."""
+    """Return an item, or None if it does not match its checksum."""
     at = bisect_right(blocks.starts, start) - 1
     stored = file.read(blocks.offsets[at] + start - blocks.starts[at], end - start)
     checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]

@@ -30,6 +30,6 @@ def _is_vla(name: str) -> bool:
 
 
 def _read(part: Part, entry: Entry) -> Recording:
-    from robofeed.formats.vla.recording import VlaRecording  # Listing formats stays cheap.
+    from robofeed.formats.vla.recording import VlaRecording  # Keeps detection fast.
 
     return VlaRecording(part, entry)

@@ -1,4 +1,4 @@
-"""What each track of a `.vla` file holds, and the values of the tracks that are not video."""
+"""Describe the tracks of a `.vla` file, and read the values of non-video tracks."""
 
 import re
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ def read_feature(track: Track) -> Feature:
 
 
 def is_batch(data: bytes) -> bool:
-    """Tell a Parquet table of values from a pickle of one. The track's tag can be wrong."""
+    """Whether a packet is a Parquet batch, not a single pickle. The track's tag can be wrong."""
     return data.startswith(_PARQUET)
 
 
@@ -65,9 +65,8 @@ def batch_rows(data: bytes) -> list[dict[str, Any]]:
 
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-        return list(
-            table.select(["data_type", "data_shape", "data_dtype", "data_bytes"]).to_pylist()
-        )
+        rows = table.select(["data_type", "data_shape", "data_dtype", "data_bytes"])
+        return list(rows.to_pylist())
     except (pa.ArrowException, OSError, KeyError) as error:
         raise ValueError(f"its Parquet table is damaged ({error})") from None
 

@@ -1,6 +1,6 @@
-"""Where each packet of a Matroska file lies.
+"""Index the packets of a Matroska file.
 
-FFmpeg's demuxer skips quietly over damage and takes a cut file for a short one, which here would
+FFmpeg's demuxer silently skips damage and accepts a truncated file, which here would
 drop steps. It also reads every packet to find the next, where this reads only their headers.
 """
 
@@ -35,7 +35,7 @@ _READ_BYTES = 1 << 20
 class Track:
     codec: str
     private: bytes
-    """What a decoder needs before the first packet."""
+    """The codec's extradata."""
     height: int
     width: int
     tags: dict[str, str]
@@ -160,7 +160,7 @@ def _element(file: ByteFile, position: int) -> _Element:
 
 
 def _variable(data: bytes, at: int, position: int) -> tuple[int, int]:
-    """Read an integer whose leading zeros give its length, and give it and where it ends."""
+    """Read an EBML variable-length integer. Returns its value and its end offset."""
     length = 9 - data[at].bit_length() if at < len(data) else 9
     if length > 8 or at + length > len(data):
         raise _damaged(position)

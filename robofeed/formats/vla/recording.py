@@ -1,4 +1,4 @@
-"""One `.vla` file. Its tracks are paired by order, since their times may be the wall clock's."""
+"""Read one `.vla` file. Tracks are paired by order, since their times may be wall-clock times."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from robofeed.formats.video.decoder import Decoder, PacketSource
 
 ALWAYS_VERIFIED_BYTES = 1 << 20
-"""A file this small is checked against its checksums whenever it is opened."""
+"""Files up to this size are checksummed whenever they are opened."""
 
 _STATE, _ACTION = "observation/state", "action"
 
@@ -142,7 +142,7 @@ class VlaRecording(Recording):
 
     @cached_property
     def control_hz(self) -> float | None:
-        """Known only where the times are those of a whole rate, and so not the wall clock's."""
+        """The rate, if packet times are evenly spaced at an integer rate, so not wall-clock."""
         times = self._times
         if times is None or len(times) < 3 or times[0]:
             return None
@@ -163,7 +163,7 @@ class VlaRecording(Recording):
 
     @cached_property
     def _pacing(self) -> Feature:
-        """The feature that has a row for each step: the action, or else the longest."""
+        """The feature that defines the steps: the action, or else the longest."""
         action = self._features.get(_ACTION)
         if action and self._rows(action):
             return action
@@ -185,7 +185,7 @@ class VlaRecording(Recording):
         return len(feature.packets) if starts is None else starts[-1]
 
     def _batch_starts(self, feature: Feature) -> list[int] | None:
-        """Give the first row of each packet and then the count, where packets hold several."""
+        """For a batched track, return each packet's first row and then the total. Else None."""
         name, packets = feature.name, feature.packets
         if name not in self._first_rows:
             with reading(self.part.file):

@@ -12,7 +12,7 @@ from av.container import OutputContainer
 from av.stream import Stream
 
 from robofeed.formats.writing import video
-from robofeed.formats.writing.base import Plan, Schema, Slot, Take, Target, depth_name
+from robofeed.formats.writing.base import Plan, Schema, Slot, Take, Target
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
 
@@ -22,7 +22,7 @@ _RATE = 10.0
 
 
 class Vla(Target):
-    """An attribute is a feature that is added once. Depth is pickled, and so exact."""
+    """Writes an attribute as a one-row feature, and depth as lossless pickles."""
 
     name = reader = "vla"
     state_key, action_key = "observation/state", "action"
@@ -33,9 +33,6 @@ class Vla(Target):
     uniform = False
     holds_rate = True
     default_rate = _RATE
-
-    def camera_key(self, name: str, camera: Camera, number: int) -> str:
-        return f"observation/{depth_name(name) if camera.depth else name}"
 
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
         return "raw" if camera.depth else frames.codec if frames.codec in video.CODECS else "ffv1"

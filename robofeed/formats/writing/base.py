@@ -1,4 +1,4 @@
-"""What a writer provides, and what it is given. A writer knows bytes, and nothing of robots."""
+"""The interface of format writers. Writers handle bytes, and know nothing of robots."""
 
 import json
 from abc import ABC, abstractmethod
@@ -14,29 +14,29 @@ from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
 
 COPY = "copy"
-"""The treatment of frames whose encoded bytes are written as they are."""
+"""The `treatment` that copies encoded frames unchanged."""
 
 REPORT = "report.json"
 
 
 @dataclass(frozen=True)
 class Schema:
-    """What is written, under the target's keys."""
+    """The arrays, attributes and cameras to write, under the target format's keys."""
 
     arrays: Mapping[str, Kind]
     """The kind of one step's value."""
     attributes: Mapping[str, Kind]
     cameras: Mapping[str, Camera]
-    """With the size that they are written at."""
+    """At their output size."""
 
 
 @dataclass(frozen=True)
 class Take:
-    """One episode, under the target's keys. Text is `str`, and other strings are `bytes`."""
+    """One episode to write, under the target's keys. Text is `str`; binary values are `bytes`."""
 
     number: int
     first_step: int
-    """How many steps the episodes before it have."""
+    """The total steps of all earlier episodes."""
     steps: int
     instruction: str
     tasks: Sequence[str]
@@ -48,7 +48,7 @@ class Take:
 
 
 class Slot(NamedTuple):
-    """A batch's place in the dataset."""
+    """A batch's index in the dataset and in its split."""
 
     number: int
     split: str
@@ -58,7 +58,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """What every batch of one dataset agrees on."""
+    """The settings shared by all batches of one export."""
 
     name: str
     schema: Schema
@@ -66,18 +66,18 @@ class Plan:
     control_hz: float | None
     """The rate of all episodes, where they have one."""
     tasks: Mapping[str, int]
-    """The number of each instruction, counted in the order that they appear."""
+    """Each instruction's index, in order of first appearance."""
 
 
 class Finished(NamedTuple):
-    """A batch that is written."""
+    """A batch that has been written."""
 
     slot: Slot
     folder: Path
-    """Holds what `write` left beside the dataset's own files."""
+    """The batch's scratch folder."""
 
     def report(self) -> Any:
-        """Read what `write` gave. The reports of all batches together may not fit in memory."""
+        """Load the result of `write`. All reports together may not fit in memory."""
         return json.loads((self.folder / REPORT).read_bytes())
 
 
@@ -96,16 +96,16 @@ class Target(ABC):
     attributes_apart = True
     """Whether an attribute may have the name of an array."""
     needs_tasks = False
-    """Its trainers take each step's instruction for a prompt."""
+    """Whether the format's trainers use each step's instruction as a prompt."""
     instruction_key: str | None = None
-    """The array that holds each step's instruction, where that is how it is kept."""
+    """The key of the per-step instruction array, if the format has one."""
     separator = "/"
     uniform = True
     """Whether all episodes must have the same keys, shapes and types."""
     holds_splits = False
     holds_rate = False
     default_rate: float | None = None
-    """What is written where the format needs a rate, and none is known."""
+    """The rate to write when the format requires one and the source has none."""
 
     def check_frames(self, frames: Frames) -> None:
         if frames.codec not in self.codecs:
@@ -114,9 +114,9 @@ class Target(ABC):
                 fix=f"Choose one of {', '.join(self.codecs)}.",
             )
 
-    @abstractmethod
     def camera_key(self, name: str, camera: Camera, number: int) -> str:
         """`number` counts the colour cameras before it."""
+        return f"observation/{depth_name(name) if camera.depth else name}"
 
     def array_key(self, key: str) -> str:
         return key
@@ -125,7 +125,7 @@ class Target(ABC):
         return key
 
     def holds(self, kind: Kind) -> bool:
-        """Tell whether it can hold a value of this kind for each step."""
+        """Whether the format can store a per-step value of this kind."""
         return kind.is_plain
 
     def holds_attribute(self, kind: Kind) -> bool:
@@ -134,9 +134,9 @@ class Target(ABC):
     def holds_camera(self, camera: Camera) -> bool:
         return True
 
-    @abstractmethod
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
         """Say how a source's camera is written: `COPY`, or the codec that it is encoded with."""
+        return COPY if can_copy(camera, frames) else "jpeg" if frames.codec == "jpeg" else "png"
 
     def channel_order(self, schema: Schema) -> ChannelOrder:
         """The order of the channels inside a JPEG or PNG."""
@@ -144,22 +144,22 @@ class Target(ABC):
 
     @abstractmethod
     def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> Any:
-        """Write a batch's files below `out`, and give a JSON value for `finish`.
+        """Write a batch's files below `out`, and return a JSON value for `finish`.
 
         Scratch files go in the folder above `out`.
         """
 
     def finish(self, batches: Sequence[Finished], out: Path, plan: Plan) -> None:  # noqa: B027
-        """Write what describes the whole dataset. After a kill, this is called again."""
+        """Write the dataset-wide metadata. It runs again if the process was killed."""
 
 
 def can_copy(camera: Camera, frames: Frames, order: ChannelOrder = "rgb") -> bool:
-    """Tell whether a JPEG or PNG is right as it is, in a file that has no flags for it."""
+    """Whether encoded frames can be copied to a format that records no flip or channel order."""
     as_wanted = (camera.channel_order, camera.flip) == (order, "none") and frames.keeps_size(camera)
     still = camera.codec in ("jpeg", "png") and not camera.depth
     return still and as_wanted and not frames.to_jpeg(camera)
 
 
 def depth_name(name: str) -> str:
-    """Readers tell depth by its name."""
+    """Put `depth` in a camera's name, which is how readers recognise depth."""
     return name if "depth" in name else f"{name}_depth"

@@ -1,4 +1,4 @@
-"""Sort recorded values into the few kinds that formats tell apart."""
+"""Classify recorded values by shape and type, for the writers."""
 
 import math
 from typing import Any, NamedTuple
@@ -8,6 +8,9 @@ import numpy as np
 from robofeed.images.frames import Array
 
 TEXT, BYTES, RAGGED = "text", "bytes", "ragged"
+
+SPOOL_BYTES = 64 << 20
+"""Data that must be measured before it is written stays in memory up to this size."""
 
 
 class Kind(NamedTuple):
@@ -26,7 +29,7 @@ class Kind(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Numbers or strings, and at least one."""
+        """Whether it is a non-empty array of numbers or strings."""
         return (self.is_string or self.is_number) and math.prod(self.shape) > 0
 
     def __str__(self) -> str:
@@ -34,7 +37,7 @@ class Kind(NamedTuple):
 
 
 def normalised(value: Any) -> tuple[Array, str]:
-    """Give a value as an array in this machine's byte order, and name its type.
+    """Return a value as a native-endian array, and its `Kind.dtype`.
 
     Strings become objects: `str` if all are UTF-8 without zeros, and otherwise `bytes`.
     """
@@ -66,5 +69,5 @@ def as_bytes(item: str | bytes) -> bytes:
 
 
 def as_utf8(text: str) -> str:
-    """Replace what no file's text can hold."""
+    """Remove NUL characters, and replace lone surrogates."""
     return text.replace("\0", "").encode(errors="replace").decode()

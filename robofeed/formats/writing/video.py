@@ -12,11 +12,11 @@ from robofeed.images.recoding import Frames
 CODECS = ("av1", "h264", "ffv1")
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "ffv1": "ffv1"}
 _RATE_FACTORS = {"av1": (30, 63), "h264": (23, 51)}
-"""The usual one, and the worst."""
+"""Each codec's default and maximum CRF."""
 
 
 class VideoTrack:
-    """A stream with a keyframe every second frame, so that any frame is quick to reach."""
+    """Encodes a video stream, with a keyframe every 2 frames for fast random access."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The one loader of pickles. It admits tensors, arrays and plain values, and nothing else.
+"""A restricted pickle loader, which accepts only tensors, arrays and plain values.
 
 Python's unpickler is not used, even with its names restricted: it allocates whatever a length
 or a memo index asks for, and hands unchecked state to NumPy. This package interprets the

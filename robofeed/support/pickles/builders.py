@@ -1,4 +1,4 @@
-"""Our own stand-ins for the functions of Python, NumPy and torch that a pickle may name."""
+"""Safe replacements for the Python, NumPy and torch functions that a pickle may call."""
 
 import math
 import re
@@ -63,7 +63,7 @@ def find_name(module: str, name: str) -> Name:
 
 
 class Builder:
-    """Makes the values of one pickle."""
+    """Builds the objects of one pickle, within its budget."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -135,7 +135,7 @@ class Builder:
         return self._array(data, dtype, (), "C")[()]
 
     def _storage(self, data: bytes) -> _Storage:
-        """Stand in for torch's `_load_from_bytes`, which would unpickle again without limits.
+        """Replace torch's `_load_from_bytes`, which would unpickle again without limits.
 
         The bytes are five pickles (magic, version, system, storage, keys), a count and the data.
         """

@@ -1,4 +1,4 @@
-"""Follow a pickle's instructions. What it asks to be called is left to the caller."""
+"""Interpret pickle opcodes. The caller supplies the functions that a pickle may call."""
 
 import pickletools
 from collections.abc import Callable
@@ -28,14 +28,14 @@ _TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Name:
-    """Stands for a class or function that the pickle names."""
+    """A placeholder for a class or function that the pickle names."""
 
     name: str
 
 
 @dataclass(slots=True, eq=False)
 class PendingState:
-    """Stands for an array or a dtype until the instruction that gives its state."""
+    """A placeholder for an array or dtype, until a BUILD opcode supplies its state."""
 
     build: Callable[[Any], Any]
     value: Any = None
@@ -121,7 +121,7 @@ def _fill(container: Any, op: str, items: list[Any]) -> None:
 
 
 def check_plain(value: Any, budget: Budget, depth: int = 0) -> None:
-    """Refuse a stand-in that was left over, and what is too deep or too often repeated."""
+    """Refuse leftover placeholders, and values that nest too deeply or expand too much."""
     budget.spend(value.nbytes + 8 if isinstance(value, np.ndarray) else 8)
     if isinstance(value, (*SCALARS, np.ndarray)):
         return

@@ -1,4 +1,4 @@
-"""What a pickle may hold, and how much of it."""
+"""Limits on a pickle's content and size."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,11 +16,11 @@ SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)
 
 
 class BadPickle(ValueError):
-    """Its text finishes a sentence such as "'action' does not load: …"."""
+    """A pickle is refused. The message follows a prefix such as "'action' does not load:"."""
 
 
 class Budget:
-    """What one pickle, with those inside it, may still use."""
+    """The bytes and opcodes that a pickle, with its nested pickles, may still use."""
 
     def __init__(self, size: int) -> None:
         self._bytes = MAX_GROWTH * size + _SPARE_BYTES

@@ -1,4 +1,4 @@
-"""Load the pickles of one key, step after step, without interpreting each."""
+"""Load many similar pickles quickly, without interpreting each one."""
 
 import random
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _MOST_PLACES = 16
 
 
 class _Template(NamedTuple):
-    """The bytes around an array's own, which the steps of an episode usually share."""
+    """The pickle bytes around an array's data, which are usually the same at every step."""
 
     before: bytes
     after: bytes
@@ -24,7 +24,7 @@ class _Template(NamedTuple):
 
 
 class Series:
-    """Gives what `loads` does. It learns from the first few pickles where the numbers lie."""
+    """Like `loads`, but learns the array's offset from the first few pickles and reuses it."""
 
     def __init__(self) -> None:
         self._templates: dict[int, _Template] = {}  # By the size of the pickle.
@@ -49,11 +49,11 @@ class Series:
 
 
 def _find_template(data: bytes, value: Any) -> _Template | None:
-    """Take a place for that of the numbers only if other bytes, put there, load as they are."""
+    """Find the array's offset, and confirm it by loading the pickle with other bytes there."""
     if not isinstance(value, np.ndarray | np.number) or value.dtype.kind not in "biuf":
         return None
     own = value.tobytes()
-    # Each byte is new, and none is ASCII, as protocol 2 keeps bytes in text.
+    # Every probe byte differs and is non-ASCII, because protocol 2 stores bytes as text.
     probe = np.frombuffer(random.Random(0).randbytes(len(own)), np.uint8) | 0x80
     other = (probe ^ (probe == np.frombuffer(own, np.uint8))).tobytes()
     start = len(data)

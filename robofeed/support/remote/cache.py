@@ -1,4 +1,4 @@
-"""Pieces of objects on the local disk, shared by all processes of a user and bounded in size."""
+"""A size-limited disk cache of object blocks, shared by all of a user's processes."""
 
 import os
 from contextlib import suppress
@@ -16,7 +16,7 @@ _LEDGER = "used"
 
 
 class CachedFile:
-    """Reads an object through the cache. A piece is named by its object's URL and tag."""
+    """Reads an object through the cache. Blocks are keyed by the object's URL and ETag."""
 
     def __init__(self, path: str) -> None:
         self._file = file = RemoteFile(path)
@@ -40,7 +40,7 @@ class CachedFile:
                 return content
         content = self._file.fetch(number * BLOCK_BYTES, (number + 1) * BLOCK_BYTES)
         if len(content) <= self._limit:
-            with suppress(FileNotFoundError):  # Its draft was evicted, from a very small cache.
+            with suppress(FileNotFoundError):  # A tiny cache evicted the temporary file.
                 self._keep(Path(block), content)
         return content[start : start + size]
 
@@ -59,10 +59,10 @@ class CachedFile:
                 opened.write(content)
 
     def _evict(self, down_to: float) -> int:
-        """Remove what was used longest ago, and give the bytes that are left."""
+        """Delete the least recently used blocks, and return the bytes that remain."""
         files = []
         for entry in os.scandir(self._folder):
-            with suppress(FileNotFoundError):  # A draft that has just been named.
+            with suppress(FileNotFoundError):  # A temporary file that was just renamed.
                 if entry.name != _LEDGER:
                     files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
         used = sum(size for _, size, _ in files)

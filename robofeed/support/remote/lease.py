@@ -1,4 +1,4 @@
-"""One writer at a time in a bucket, which has no locks that die with their owner."""
+"""A single-writer lease for buckets, which have no locks that end with their process."""
 
 import logging
 import secrets
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 class Lease:
-    """A small object that keeps changing while its holder lives. No clocks are compared."""
+    """An object that its holder rewrites as a heartbeat. No clocks are compared."""
 
     def __init__(self, url: Url, busy: str) -> None:
         self._url = url
@@ -75,7 +75,7 @@ class Lease:
 
 @contextmanager
 def leased(url: Url, *, busy: str) -> Iterator[Lease]:
-    """Hold a lease, or raise a passing fault with the message `busy` if its holder is alive."""
+    """Hold a lease. Raises `PassingFault` with the message `busy` if its holder is alive."""
     lease, done = Lease(url, busy), threading.Event()
     lease.take()
     holder = threading.Thread(target=lease.hold_until, args=(done,), daemon=True)

@@ -1,4 +1,4 @@
-"""The storage options in force. They are kept in the environment, which workers inherit."""
+"""The active storage options, kept in the environment so that workers inherit them."""
 
 import json
 import os
@@ -9,7 +9,7 @@ VARIABLE = "ROBOFEED_STORAGE_OPTIONS"
 
 
 def use_options(options: Mapping[str, Mapping[str, Any]], buckets: Iterable[str] = ()) -> None:
-    """Put options in force, each for a scheme (`s3`) or for one bucket (`s3://lab`).
+    """Activate options, each for a scheme (`s3`) or for one bucket (`s3://lab`).
 
     `buckets` keep these options even when others are later given for their scheme.
     """

@@ -13,7 +13,7 @@ _STAMPS = ("etag", "ETag", "generation", "blob_id", "mtime", "last_modified", "c
 
 
 class FsspecService(Service):
-    """Has no tag on a read's answer, so it looks at the object again after each."""
+    """fsspec's reads return no ETag, so this checks the object again after each read."""
 
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:
         super().__init__(bucket)

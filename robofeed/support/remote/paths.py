@@ -23,14 +23,14 @@ def is_url(path: object) -> bool:
 
 
 def as_path(path: str | Path, *below: str) -> Path:
-    """Make a path of a user's text. A URL gives a `Url`, which stands in for a `Path`."""
+    """Parse a path. A URL returns a `Url`, which has the same methods as a `Path`."""
     if is_url(path):
         return cast(Path, Url.parse(str(path)).joinpath(*below))
     return Path(path, *below)
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Tell whether a path is a folder or lies below it, wherever each of the two is."""
+    """Whether `path` is `folder` or is inside it. Either may be local or a URL."""
     return is_url(path) == is_url(folder) and path.is_relative_to(folder)
 
 
@@ -104,7 +104,7 @@ class Url:
         return service_for(self.bucket).describe(self.key)
 
     def objects(self) -> list[Object]:
-        """List all that lies below, at any depth. Their keys are given from here on."""
+        """List the objects below this prefix recursively, with keys relative to it."""
         prefix = f"{self.key}/" if self.key else ""
         found = service_for(self.bucket).objects(prefix)
         # A key that ends in a slash is how consoles mark a folder.
@@ -145,7 +145,7 @@ class Url:
         return cast(IO[bytes], Stream(RemoteFile(str(self))))
 
     def upload(self, file: Path) -> None:
-        """Copy a local file here. The key appears when all of it has arrived, or not at all."""
+        """Upload a local file. The key appears only when the upload is complete."""
         service_for(self.bucket).upload(os.fspath(file), self.key)
 
     def unlink(self) -> None:

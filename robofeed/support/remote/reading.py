@@ -17,7 +17,7 @@ _MOST_PAGES = 512
 
 
 class Listed(str):
-    """A URL that knows its object as it was listed, which saves asking again."""
+    """A URL that carries its listed size and ETag, which saves a HEAD request."""
 
     size: int
     tag: str
@@ -30,7 +30,7 @@ class Listed(str):
 
 
 class RemoteFile:
-    """Reads ranges, and further ahead the longer that they follow one another."""
+    """Reads byte ranges. Read-ahead grows while reads are sequential."""
 
     def __init__(self, path: str) -> None:
         self.bucket, key = split_url(path)
@@ -41,7 +41,7 @@ class RemoteFile:
         self._run = 0
 
     def fetch(self, start: int, end: int) -> bytes:
-        """Ask the bucket for exactly this range, or for as much of it as the object has."""
+        """Request this range, clipped to the object's size, with no caching or read-ahead."""
         end = min(end, self.object.size)
         return service_for(self.bucket).read(self.object, start, end) if start < end else b""
 

@@ -1,4 +1,4 @@
-"""Buckets that speak S3, through s3fs."""
+"""S3 and compatible services, through s3fs."""
 
 import errno
 import logging

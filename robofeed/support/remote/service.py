@@ -1,4 +1,4 @@
-"""What robofeed asks of a bucket, and which of its failures are tried again."""
+"""The interface to a bucket, with its retries and errors."""
 
 import errno
 import random
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from robofeed.errors import DataError, PassingFault, RobofeedError, SourceChanged
 
 DELAYS = (0.05, 0.2, 0.5, 1.0, 2.0)
-"""About how many seconds lie between the tries at one request."""
+"""Seconds between retries of a request, before jitter."""
 
 Result = TypeVar("Result")
 
@@ -56,10 +56,10 @@ class Service(ABC):
 
     @abstractmethod
     def explain(self, error: Exception, url: str) -> Exception:
-        """Restate a library's error, in words that hold no credential."""
+        """Translate a library's error into one whose message contains no credentials."""
 
     def request(self, key: str, work: Callable[[], Result]) -> Result:
-        """Make one request, and again after throttling or a lost connection."""
+        """Make a request, and retry after throttling or a lost connection."""
         delays = iter(DELAYS)
         while True:
             try:
@@ -76,7 +76,7 @@ class Service(ABC):
         return f"{self.bucket}/{key}".rstrip("/")
 
 
-_jitter = random.SystemRandom()  # Not the generator that a trainer has seeded.
+_jitter = random.SystemRandom()  # Leaves the trainer's seeded generator alone.
 
 
 def missing(url: str, what: str = "key") -> FileNotFoundError:
