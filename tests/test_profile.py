@@ -2,6 +2,7 @@
 
 import pytest
 
+from robofeed import Dataset
 from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, UsageError
 from robofeed.profile import load_profile
@@ -99,7 +100,7 @@ def test_episodes_are_selected_by_pattern_list_and_length(tmp_path):
     (tmp_path / "bad.yaml").write_text("exclude: [data/episode_1.hdf5]\n")
     entry = "{path: data, exclude: '*_2.hdf5', length: {max: 50}}"
     (spec,) = find_recordings(load(tmp_path, f"exclude: bad.yaml\ndatasets: [{entry}]\n"))
-    assert [steps for _, _, steps in spec.training().visit(len)] == [33, 36]
+    assert [len(episode) for episode in Dataset(spec.training())] == [33, 36]
     (spec,) = find_recordings(load(tmp_path, "root: data\nexclude: '*'\n"))
     with pytest.raises(DataError, match="leave no episode"):
         spec.training()

@@ -63,7 +63,7 @@ def test_an_open_reader_keeps_what_was_replaced_until_the_prune(data, store):
 
 def test_an_episode_that_its_file_no_longer_has_goes_for_good(tmp_path):
     def write(count):
-        arrays = {f"data/demo_{n}/actions": np.full((4, 2), n + count) for n in range(count)}
+        arrays = {f"data/demo_{n}/actions": np.full((4, 2), n) for n in range(count)}
         hdf5_layouts.write_file(tmp_path / "data/demo.hdf5", arrays)
         store_of(tmp_path / "data", tmp_path / "store")
 

@@ -1,6 +1,5 @@
-"""One episode of a LeRobot dataset: a run of rows, and a stretch of each camera's video."""
+"""Read one LeRobot episode: a range of Parquet rows, and a time range of each video."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,22 +20,26 @@ from robofeed.formats.base import (
     Recording,
     name_cameras,
 )
-from robofeed.formats.faults import undecodable
+from robofeed.formats.faults import Malformed, parsing, undecodable
 from robofeed.formats.lerobot import columns
-from robofeed.formats.lerobot.parquet import BadParquet, Table
+from robofeed.formats.lerobot.parquet import ParquetTable
 from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame
+from robofeed.formats.stacking import from_json
+from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import Handle
 from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
-    from robofeed.formats.lerobot.video import Header, Video
+    from robofeed.formats.video.decoder import ContainerSource, Decoder
+
+    Video = Decoder[ContainerSource]
 
 STATE, ACTION = "observation.state", "action"
 
 
 class Clip(NamedTuple):
-    """An episode's stretch of a video, in seconds."""
+    """An episode's time range in a video file, in seconds."""
 
     file: File
     start: float = 0.0
@@ -44,7 +47,7 @@ class Clip(NamedTuple):
 
 
 class VideoCamera(NamedTuple):
-    """A camera as `info.json` has it, which is all that is known where its video is missing."""
+    """A camera's description in `info.json`, used when its video is missing."""
 
     codec: str
     height: int
@@ -52,14 +55,14 @@ class VideoCamera(NamedTuple):
     depth: DepthScale | None
 
 
-class Described(NamedTuple):
-    """What the scan found out about an episode."""
+class EpisodeInfo(NamedTuple):
+    """An episode's rows, clips and metadata. `damage` says why it cannot be read, if so."""
 
     rows: range
     clips: dict[str, Clip]
     instruction: str
     attributes: dict[str, Any]
-    """Values as JSON has them."""
+    """JSON values."""
     damage: str = ""
 
 
@@ -72,16 +75,16 @@ class FileReader:
     videos: Mapping[str, VideoCamera]
     not_images: tuple[str, ...]
     """Columns of {bytes, path} that hold something else, such as sound."""
-    episodes: Mapping[str, Described]
+    episodes: Mapping[str, EpisodeInfo]
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return LeRobotRecording(part, entry, self)
 
 
 def _open_video(path: str) -> "Video":
-    from robofeed.formats.lerobot.video import Video  # Only pixels need PyAV.
+    from robofeed.formats.video.decoder import ContainerSource, Decoder  # Imports PyAV.
 
-    return Video(path)
+    return Decoder(ContainerSource(path))
 
 
 class LeRobotRecording(Recording):
@@ -91,7 +94,7 @@ class LeRobotRecording(Recording):
         super().__init__(part, entry)
         self._reader = reader
         self._described = reader.episodes[entry.id]
-        self._handle = Handle.shared(part.file, Table)
+        self._handle = Handle.shared(part.file, ParquetTable)
         self._videos = {
             key: Handle.shared(clip.file, _open_video)
             for key, clip in self._described.clips.items()
@@ -137,12 +140,12 @@ class LeRobotRecording(Recording):
         return {name: self._camera(name, key) for key, name in names.items()}
 
     def frame_count(self, camera: Camera) -> int:
-        """A row finds its frame by time, so spare frames do no harm. Lost ones shift the rest."""
+        """Extra frames are harmless, as rows find frames by time. Missing ones shift the rest."""
         key = camera.key
         if key in self._image_keys or not (header := self._video_header(key)):
             return self.steps
         _, start, end = self._described.clips[key]
-        frames = round((end - start) * header.rate) if end < math.inf else header.frames
+        frames = round((end - start) * header.rate) if end < math.inf else header.frame_count
         return frames if 0 < frames < self._distinct_times else self.steps
 
     def frame(self, camera: Camera, row: int) -> Frame:
@@ -155,11 +158,13 @@ class LeRobotRecording(Recording):
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        return {key: _attribute(value) for key, value in self._described.attributes.items()}
+        with self._reading():
+            return {key: from_json(value) for key, value in self._described.attributes.items()}
 
     @property
     def instruction(self) -> str:
-        return self._described.instruction
+        with self._reading():
+            return self._described.instruction
 
     @cached_property
     def control_hz(self) -> float | None:
@@ -183,13 +188,10 @@ class LeRobotRecording(Recording):
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with reading(self.part.file):
+        with parsing(self):
             if self._described.damage:
-                raise self.fault(self._described.damage)
-            try:
-                yield
-            except BadParquet as error:
-                raise self.fault(str(error)) from None
+                raise Malformed(self._described.damage)
+            yield
 
     @cached_property
     def _types(self) -> dict[str, pa.DataType]:
@@ -240,19 +242,17 @@ class LeRobotRecording(Recording):
             raise marked(fault, "unreadable", key, row)
         return image["bytes"]
 
-    def _video_header(self, key: str) -> "Header | None":
-        """Give None for a video that does not open. Its fault is raised when a frame is read."""
+    def _video_header(self, key: str) -> "ContainerSource | None":
+        """Return None if the video does not open. The error is raised when a frame is read."""
         try:
             with self._video(key, "it does not open") as video:
-                return video.header
+                return video.source
         except DataError:
             return None
 
     @contextmanager
     def _video(self, key: str, what: str, row: int | None = None) -> Iterator["Video"]:
-        """Give an open video. A fault says `what` went wrong, in decoding `row` if one is given."""
-        from robofeed.formats.video import BadVideo
-
+        """Yield a camera's decoder. Errors include `what`, and are marked with `row`."""
         if key not in self._videos:
             fault = self.fault(f"meta/episodes does not say where its video of '{key}' is")
             raise marked(fault, "unreadable", key)
@@ -282,8 +282,8 @@ class LeRobotRecording(Recording):
         what = f"frame {row} of '{key}', at {time:.3f} s, does not decode"
         with self._video(key, what, row) as video:
             clip = self._described.clips[key]
-            # Outside its clip lie the frames of other episodes. The end is the next one's start.
-            if not 0 <= time < min(clip.end - clip.start - 0.002, 1e7):
+            # Frames outside the clip, from its end time on, belong to other episodes.
+            if not 0 <= time < min(clip.end - clip.start - 2 * TOLERANCE_SECONDS, 1e7):
                 cause = f"step {row} has the timestamp {time:.3f} s, which is outside its video"
                 raise self.fault(f"{cause} of '{key}'")
             pixels = video.pixels(clip.start + time, "gray12le" if depth else "rgb24")
@@ -292,10 +292,3 @@ class LeRobotRecording(Recording):
 
 def _is_ragged(values: Array) -> bool:
     return values.dtype == object and values.size > 0 and isinstance(values.flat[0], np.ndarray)
-
-
-def _attribute(value: Any) -> Any:
-    """Keep text and single numbers as they are, and anything else as JSON text."""
-    if isinstance(value, bool | float) or (isinstance(value, int) and abs(value) < 1 << 63):
-        return np.asarray(value)[()]
-    return value if isinstance(value, str) else json.dumps(value, default=repr)

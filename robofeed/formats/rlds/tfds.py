@@ -1,23 +1,23 @@
-"""What TFDS writes, without TensorFlow: records of `tf.train.Example`, and their description."""
+"""Write TFDS's records and JSON descriptions, without TensorFlow."""
 
 import json
-import struct
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
-import google_crc32c
 import numpy as np
 
-from robofeed.formats.rlds.tfrecord import MAX_RECORD_BYTES, masked
-from robofeed.formats.writing.spool import Spool
-from robofeed.formats.writing.values import Kind, as_bytes
+from robofeed.formats.rlds import tfrecord
+from robofeed.formats.rlds.tfrecord import MAX_RECORD_BYTES
+from robofeed.formats.writing.values import SPOOL_BYTES, Kind, as_bytes
 from robofeed.images.frames import Array
 
 VERSION = "1.0.0"
 Feature = dict[str, Any]
 Values = Array | Iterable[bytes]
-"""A row for each step, or an encoded frame or a string for each."""
+"""An array with one row per step, or one byte string per step."""
 
 
 class TooLarge(ValueError):
@@ -72,7 +72,7 @@ def write_record(
     """Add an episode to a shard, with one frame in memory at a time. Raises `TooLarge`."""
     values = {f"steps/{key}": rows for key, rows in steps.items()}
     values |= {key: value[None] for key, value in once.items()}
-    with Spool(scratch) as spool:
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
         heads, sizes = [], []
         for key, rows in values.items():
             number, items = _list(rows)
@@ -85,27 +85,19 @@ def write_record(
         heads[0] = (outer := _head(1, body)) + heads[0]
         if body + len(outer) > MAX_RECORD_BYTES:
             raise TooLarge
-        length = struct.pack("<Q", body + len(outer))
-        file.write(length + struct.pack("<I", masked(google_crc32c.value(length))))
         spool.seek(0)
-        checksum = 0
-        for head, written in zip(heads, sizes, strict=True):
-            checksum = google_crc32c.extend(checksum, head)
-            file.write(head)
-            for piece in map(spool.read, written):
-                checksum = google_crc32c.extend(checksum, piece)
-                file.write(piece)
-        file.write(struct.pack("<I", masked(checksum)))
+        entries = (chain([h], map(spool.read, s)) for h, s in zip(heads, sizes, strict=True))
+        tfrecord.write_record(file, body + len(outer), chain.from_iterable(entries))
 
 
 def _as_bytes(kind: Kind) -> bool:
-    """A record's own lists are float32 and int64, and slow for a picture's worth of integers."""
+    """Whether to store raw bytes. Native lists are float32 or int64, and slow for images."""
     large = len(kind.shape) >= 2 and kind.dtype.startswith(("int", "uint"))
     return large or kind.dtype in ("float16", "float64", "uint64")
 
 
 def _list(rows: Values) -> tuple[int, Iterable[bytes]]:
-    """Give the field of `Feature` that holds these values, and its items."""
+    """Return the field of `Feature` that holds these values, and its items."""
     if not isinstance(rows, np.ndarray):
         return 1, rows
     if rows.dtype == object:

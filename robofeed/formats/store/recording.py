@@ -1,4 +1,4 @@
-"""One episode in a shard, read back. Every item is checked against its checksum as it is read."""
+"""Read one episode from a store's shard. Every item's checksum is verified on read."""
 
 import json
 import zlib
@@ -15,12 +15,13 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
 from robofeed.formats.store.shard import Blocks, read_item
+from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import CachedByteFile, Handle
 from robofeed.support.packing import dtype_name, unpack
 
 if TYPE_CHECKING:
-    from robofeed.formats.store.video import Footage
+    from robofeed.formats.store.video import EpisodeVideo
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,13 @@ class StoredRecording(Recording):
         super().__init__(part, entry)
         self._reader = reader
         place = f"{part.file.path}, episode {entry.id}"
-        self._items = _Items(place, Handle.shared(part.file, CachedByteFile), reader)
+        self._items = _ItemReader(place, Handle.shared(part.file, CachedByteFile), reader)
         self._edges: dict[str, Array] = {}
-        self._footage: dict[str, Footage] = {}
+        self._videos: dict[str, EpisodeVideo] = {}
 
     @property
     def origin(self) -> str:
-        """A wrong value is the recording's, so the shard is named only for its own damage."""
+        """Names the store and episode. Only errors about a damaged shard name the shard."""
         return f"{self.part.file.path.rpartition('/shards/')[0]}, its copy of {self.entry.id}"
 
     @cached_property
@@ -90,8 +91,6 @@ class StoredRecording(Recording):
         if "edges" not in stored:
             return self._linked.frame(camera, row)
         if footage := self.footage(camera):
-            from robofeed.formats.video import BadVideo
-
             try:
                 return footage.pixels(row)
             except BadVideo as error:
@@ -99,21 +98,21 @@ class StoredRecording(Recording):
         place = self._edges_of(camera)[row : row + 2].tolist()
         return self._items.get(place, f"frame {row} of '{camera.name}'")
 
-    def footage(self, camera: Camera) -> "Footage | None":
-        """Give a camera's packets, if it is stored as video."""
+    def footage(self, camera: Camera) -> "EpisodeVideo | None":
+        """Return a camera's packets, if it is stored as video."""
         place = self._description["cameras"][camera.key].get("video")
-        if place and camera.key not in self._footage:
-            from robofeed.formats.store.video import Footage  # Only video needs PyAV.
+        if place and camera.key not in self._videos:
+            from robofeed.formats.store.video import EpisodeVideo  # Only video needs PyAV.
 
             what, edges = f"the video of '{camera.name}'", self._edges_of(camera).tolist()
             items = self._items
-            self._footage[camera.key] = Footage.described(
+            self._videos[camera.key] = EpisodeVideo.described(
                 lambda start, size: items.get((start, start + size), what),
                 camera,
                 edges,
                 json.loads(zlib.decompress(self._items.get(place, what))),
             )
-        return self._footage.get(camera.key)
+        return self._videos.get(camera.key)
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
@@ -159,8 +158,8 @@ class StoredRecording(Recording):
 
 
 @dataclass
-class _Items:
-    """Reads items without holding on to their recording, so that a decoder makes no cycle."""
+class _ItemReader:
+    """Reads a shard's items. It has no reference to the recording, which avoids a cycle."""
 
     origin: str
     handle: Handle[CachedByteFile]

@@ -1,6 +1,6 @@
-"""Where each packet of a Matroska file lies.
+"""Index the packets of a Matroska file.
 
-FFmpeg's demuxer skips quietly over damage and takes a cut file for a short one, which here would
+FFmpeg's demuxer silently skips damage and accepts a truncated file, which here would
 drop steps. It also reads every packet to find the next, where this reads only their headers.
 """
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from robofeed.formats.faults import Malformed
+from robofeed.formats.video import Packet
 from robofeed.support.handles import ByteFile
 
 _EBML, _SEGMENT, _CRC, _VOID = 0x1A45DFA3, 0x18538067, 0xBF, 0xEC
@@ -30,18 +31,11 @@ _MAX_FIELD_BYTES = 1 << 20
 _READ_BYTES = 1 << 20
 
 
-class Packet(NamedTuple):
-    offset: int
-    size: int
-    milliseconds: int
-    keyframe: bool
-
-
 @dataclass(eq=False)
 class Track:
     codec: str
     private: bytes
-    """What a decoder needs before the first packet."""
+    """The codec's extradata."""
     height: int
     width: int
     tags: dict[str, str]
@@ -140,10 +134,8 @@ def _packets(file: ByteFile, cluster: _Element, tick: int) -> Iterator[tuple[int
                 raise _damaged(block.start)
             when = (time + int.from_bytes(header[at : at + 2], signed=True)) * tick // 1_000_000
             keyframe = bool(header[at + 2] & 0x80) if group is None else _REFERENCE not in group
-            yield (
-                number,
-                Packet(block.start + at + 3, block.end - block.start - at - 3, when, keyframe),
-            )
+            start = block.start + at + 3
+            yield number, Packet(start, block.end - start, when, keyframe)
 
 
 def _children(file: ByteFile, parent: _Element) -> Iterator[_Element]:
@@ -168,7 +160,7 @@ def _element(file: ByteFile, position: int) -> _Element:
 
 
 def _variable(data: bytes, at: int, position: int) -> tuple[int, int]:
-    """Read an integer whose leading zeros give its length, and give it and where it ends."""
+    """Read an EBML variable-length integer. Returns its value and its end offset."""
     length = 9 - data[at].bit_length() if at < len(data) else 9
     if length > 8 or at + length > len(data):
         raise _damaged(position)

@@ -1,8 +1,7 @@
-"""One `.vla` file. Its tracks are paired by order, since their times may be the wall clock's."""
+"""Read one `.vla` file. Tracks are paired by order, since their times may be wall-clock times."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -20,8 +19,9 @@ from robofeed.formats.base import (
     as_text,
     name_cameras,
 )
-from robofeed.formats.faults import Malformed, undecodable
+from robofeed.formats.faults import Malformed, parsing, undecodable
 from robofeed.formats.stacking import describe, is_depth, is_frame, stack
+from robofeed.formats.video import BadVideo, Packet, PacketIndex
 from robofeed.formats.vla import matroska
 from robofeed.formats.vla.features import (
     PICKLED,
@@ -38,13 +38,12 @@ from robofeed.support.pickles.series import Series
 from robofeed.support.sources import File, reading
 
 if TYPE_CHECKING:
-    from robofeed.formats.vla.decoder import Decoder
+    from robofeed.formats.video.decoder import Decoder, PacketSource
 
 ALWAYS_VERIFIED_BYTES = 1 << 20
-"""A file this small is checked against its checksums whenever it is opened."""
+"""Files up to this size are checksummed whenever they are opened."""
 
 _STATE, _ACTION = "observation/state", "action"
-_CONVENTIONS = Conventions("vla", state=_STATE, action=_ACTION)
 
 
 class VlaFile:
@@ -52,7 +51,7 @@ class VlaFile:
 
     def __init__(self, path: str) -> None:
         self.bytes = ByteFile(path)
-        self.decoders: dict[str, Decoder] = {}
+        self.decoders: dict[str, Decoder[PacketSource]] = {}
 
     def close(self) -> None:
         self.bytes.close()
@@ -73,15 +72,13 @@ def _features(file: File) -> dict[str, Feature]:
 class VlaRecording(Recording):
     """An episode whose arrays and cameras are Matroska tracks."""
 
+    conventions = Conventions("vla", state=_STATE, action=_ACTION)
+
     def __init__(self, part: Part, entry: Entry) -> None:
         super().__init__(part, entry)
         self._handle = Handle.shared(part.file, VlaFile)
         self._first_rows: dict[str, list[int] | None] = {}
-        self._last_batch: tuple[matroska.Packet, list[dict[str, Any]]] | None = None
-
-    @property
-    def conventions(self) -> Conventions:
-        return _CONVENTIONS
+        self._last_batch: tuple[Packet, list[dict[str, Any]]] | None = None
 
     @cached_property
     def steps(self) -> int:
@@ -115,6 +112,9 @@ class VlaRecording(Recording):
     def frame_count(self, camera: Camera) -> int:
         return self._rows(self._features[camera.key])
 
+    def packet_index(self, camera: Camera) -> PacketIndex:
+        return self._features[camera.key].video
+
     def frame(self, camera: Camera, row: int) -> Frame:
         feature = self._features[camera.key]
         if feature.codec != PICKLED:
@@ -142,7 +142,7 @@ class VlaRecording(Recording):
 
     @cached_property
     def control_hz(self) -> float | None:
-        """Known only where the times are those of a whole rate, and so not the wall clock's."""
+        """The rate, if packet times are evenly spaced at an integer rate, so not wall-clock."""
         times = self._times
         if times is None or len(times) < 3 or times[0]:
             return None
@@ -153,38 +153,26 @@ class VlaRecording(Recording):
         return float(rate) if early.min() >= -0.5 and early.max() <= 1 else None
 
     def verify(self) -> None:
-        with self._reading():
+        with parsing(self):
             matroska.verify(self._handle.get().bytes, self.part.file.size)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with reading(self.part.file):
-            try:
-                yield
-            except Malformed as error:
-                raise error.met_in(self) from None
 
     @cached_property
     def _features(self) -> dict[str, Feature]:
-        with self._reading():
+        with parsing(self):
             return _features(self.part.file)
 
     @cached_property
     def _pacing(self) -> Feature:
-        """The feature that has a row for each step: the action, or else the longest."""
+        """The feature that defines the steps: the action, or else the longest."""
         action = self._features.get(_ACTION)
-        return (
-            action
-            if action and self._rows(action)
-            else max(self._features.values(), key=self._rows)
-        )
+        if action and self._rows(action):
+            return action
+        return max(self._features.values(), key=self._rows)
 
     @cached_property
     def _times(self) -> Array | None:
         candidates = (self._pacing, *self._features.values())
-        packets = next(
-            (f.track.packets for f in candidates if len(f.track.packets) == self.steps), None
-        )
+        packets = next((f.packets for f in candidates if len(f.packets) == self.steps), None)
         return np.sort([packet.milliseconds for packet in packets]) if packets else None
 
     def _is_attribute(self, feature: Feature) -> bool:
@@ -194,30 +182,28 @@ class VlaRecording(Recording):
 
     def _rows(self, feature: Feature) -> int:
         starts = self._batch_starts(feature)
-        return len(feature.track.packets) if starts is None else starts[-1]
+        return len(feature.packets) if starts is None else starts[-1]
 
     def _batch_starts(self, feature: Feature) -> list[int] | None:
-        """Give the first row of each packet and then the count, where packets hold several."""
-        if feature.name not in self._first_rows:
+        """For a batched track, return each packet's first row and then the total. Else None."""
+        name, packets = feature.name, feature.packets
+        if name not in self._first_rows:
             with reading(self.part.file):
-                self._first_rows[feature.name] = self._find_batch_starts(feature)
-        return self._first_rows[feature.name]
-
-    def _find_batch_starts(self, feature: Feature) -> list[int] | None:
-        packets = feature.track.packets
-        if feature.codec != PICKLED or not packets or not is_batch(self._read(packets[0], 4)):
-            return None
-        try:
-            return [0, *accumulate(len(batch_rows(self._read(packet))) for packet in packets)]
-        except ValueError as error:
-            fault = self.fault(f"'{feature.name}' does not load: {error}")
-            raise marked(fault, "unreadable", feature.name) from None
+                pickled = feature.codec == PICKLED and packets
+                batched = pickled and is_batch(self._read(packets[0], 4))
+                sizes = (len(batch_rows(self._read(packet))) for packet in packets)
+                try:
+                    self._first_rows[name] = [0, *accumulate(sizes)] if batched else None
+                except ValueError as error:
+                    fault = self.fault(f"'{name}' does not load: {error}")
+                    raise marked(fault, "unreadable", name) from None
+        return self._first_rows[name]
 
     def _value(self, feature: Feature, row: int) -> Any:
         return self._values(feature, [row])[0]
 
     def _values(self, feature: Feature, rows: Sequence[int]) -> list[Any]:
-        packets, starts, values = feature.track.packets, self._batch_starts(feature), []
+        packets, starts, values = feature.packets, self._batch_starts(feature), []
         loads = Series().loads if len(rows) > 1 else pickles.loads
         with reading(self.part.file):
             for row in rows:
@@ -232,23 +218,22 @@ class VlaRecording(Recording):
                     raise marked(fault, "unreadable", feature.name, row) from None
         return values
 
-    def _in_batch(self, packet: matroska.Packet, index: int) -> Any:
+    def _in_batch(self, packet: Packet, index: int) -> Any:
         batch = self._last_batch
         if batch is None or batch[0] != packet:
             batch = self._last_batch = packet, batch_rows(self._read(packet))
         return batch_value(batch[1][index])
 
-    def _read(self, packet: matroska.Packet, most: int = pickles.MAX_BYTES + 1) -> bytes:
+    def _read(self, packet: Packet, most: int = pickles.MAX_BYTES + 1) -> bytes:
         return self._handle.get().bytes.read(packet.offset, min(packet.size, most))
 
     def _video_frame(self, feature: Feature, row: int, format: str) -> Array:
-        from robofeed.formats.video import BadVideo  # Only pixels need PyAV.
-        from robofeed.formats.vla.decoder import Decoder
+        from robofeed.formats.video.decoder import Decoder, PacketSource  # Imports PyAV.
 
         with reading(self.part.file):
             file = self._handle.get()
             if feature.name not in file.decoders:
-                file.decoders[feature.name] = Decoder(file.bytes, feature)
+                file.decoders[feature.name] = Decoder(PacketSource(file.bytes.read, feature.video))
             try:
                 return file.decoders[feature.name].pixels(row, format)
             except BadVideo as error:
@@ -260,7 +245,7 @@ def _is_camera(feature: Feature) -> bool:
 
 
 def _camera(name: str, feature: Feature) -> Camera:
-    key, track = feature.name, feature.track
+    key, video = feature.name, feature.video
     if feature.codec == PICKLED:
         height, width = feature.shape[:2]
         return Camera(
@@ -268,4 +253,4 @@ def _camera(name: str, feature: Feature) -> Camera:
         )
     # fog_x multiplies depth by 255 and keeps 8 bits of it, so those are all there is to give.
     depth = feature.shape[2:] in ((), (1,))
-    return Camera(name, key, feature.codec, track.height, track.width, "uint8", depth)
+    return Camera(name, key, feature.codec, video.height, video.width, "uint8", depth)

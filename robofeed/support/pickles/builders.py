@@ -1,4 +1,4 @@
-"""Our own stand-ins for the functions of Python, NumPy and torch that a pickle may name."""
+"""Safe replacements for the Python, NumPy and torch functions that a pickle may call."""
 
 import math
 import re
@@ -8,9 +8,9 @@ from io import BytesIO
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robofeed.images.frames import Array
-from robofeed.support.pickles.instructions import Name, Unbuilt, interpret
+from robofeed.support.pickles.instructions import Name, PendingState, interpret
 from robofeed.support.pickles.limits import (
     MAX_DEPTH,
     SCALARS,
@@ -19,6 +19,8 @@ from robofeed.support.pickles.limits import (
     checked_keys,
     expect,
 )
+
+Array = NDArray[Any]
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _DTYPE = re.compile(r"b1|[iu][1248]|f[248]|c(8|16)|[SU][0-9]{1,8}|O[48]")
@@ -61,7 +63,7 @@ def find_name(module: str, name: str) -> Name:
 
 
 class Builder:
-    """Makes the values of one pickle."""
+    """Builds the objects of one pickle, within its budget."""
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
@@ -93,7 +95,7 @@ class Builder:
         self._budget.spend(len(text))
         return text.encode("latin1")
 
-    def _dtype(self, code: str, align: bool, copy: bool) -> Unbuilt:
+    def _dtype(self, code: str, align: bool, copy: bool) -> PendingState:
         if type(code) is not str or not _DTYPE.fullmatch(code):
             raise BadPickle("the pickle has an array that is not of numbers, text or plain values")
 
@@ -102,16 +104,16 @@ class Builder:
             expect(type(order) is str and order in ("<", ">", "|", "="), "a bad byte order")
             return np.dtype(object if code[0] == "O" else order + code)
 
-        return Unbuilt(build)
+        return PendingState(build)
 
-    def _reconstruct(self, kind: Name, shape: Any, code: Any) -> Unbuilt:
+    def _reconstruct(self, kind: Name, shape: Any, code: Any) -> PendingState:
         expect(kind.name == "numpy.ndarray", "a bad array")
 
         def build(state: tuple[Any, ...]) -> Array:
             _, shape, dtype, fortran, data = state
             return self._array(data, dtype, shape, "F" if fortran is True else "C")
 
-        return Unbuilt(build)
+        return PendingState(build)
 
     def _array(self, data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Array:
         expect(isinstance(dtype, np.dtype) and type(order) is str, "a bad array")
@@ -133,7 +135,7 @@ class Builder:
         return self._array(data, dtype, (), "C")[()]
 
     def _storage(self, data: bytes) -> _Storage:
-        """Stand in for torch's `_load_from_bytes`, which would unpickle again without limits.
+        """Replace torch's `_load_from_bytes`, which would unpickle again without limits.
 
         The bytes are five pickles (magic, version, system, storage, keys), a count and the data.
         """

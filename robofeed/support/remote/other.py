@@ -12,8 +12,8 @@ from robofeed.support.remote.service import Object, Service, denied, missing, pa
 _STAMPS = ("etag", "ETag", "generation", "blob_id", "mtime", "last_modified", "created")
 
 
-class OtherService(Service):
-    """Has no tag on a read's answer, so it looks at the object again after each."""
+class FsspecService(Service):
+    """fsspec's reads return no ETag, so this checks the object again after each read."""
 
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:
         super().__init__(bucket)

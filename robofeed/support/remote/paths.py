@@ -9,10 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, cast
+from types import SimpleNamespace
+from typing import IO, cast
 
 from robofeed.errors import UsageError
-from robofeed.support.remote.service import Object, service_for
+from robofeed.support.remote.connections import service_for, split_url
+from robofeed.support.remote.reading import RemoteFile, Stream
+from robofeed.support.remote.service import Object
 
 
 def is_url(path: object) -> bool:
@@ -20,14 +23,14 @@ def is_url(path: object) -> bool:
 
 
 def as_path(path: str | Path, *below: str) -> Path:
-    """Make a path of a user's text. A URL gives a `Url`, which stands in for a `Path`."""
+    """Parse a path. A URL returns a `Url`, which has the same methods as a `Path`."""
     if is_url(path):
         return cast(Path, Url.parse(str(path)).joinpath(*below))
     return Path(path, *below)
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Tell whether a path is a folder or lies below it, wherever each of the two is."""
+    """Whether `path` is `folder` or is inside it. Either may be local or a URL."""
     return is_url(path) == is_url(folder) and path.is_relative_to(folder)
 
 
@@ -38,10 +41,6 @@ def check_no_secret(path: object) -> None:
             "A URL holds a password or a query, and paths appear in logs and manifests.",
             fix="Give credentials in the environment or in the profile's `storage_options`.",
         )
-
-
-class Status(NamedTuple):
-    st_size: int
 
 
 @dataclass(frozen=True, order=True)
@@ -58,10 +57,7 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> "Url":
         check_no_secret(text)
-        match = re.fullmatch(r"([A-Za-z][A-Za-z0-9+]*)://([^/]*)(.*)", text, re.DOTALL)
-        if not match or not (match[2] or match[1] == "file"):
-            raise UsageError(f"{text}: this is not a URL.", fix="Write it as s3://BUCKET/FOLDER.")
-        return cls(f"{match[1].lower()}://{match[2]}", "") / match[3]
+        return cls(*split_url(text))
 
     def __str__(self) -> str:
         return f"{self.bucket}/{self.key}" if self.key else self.bucket
@@ -108,14 +104,14 @@ class Url:
         return service_for(self.bucket).describe(self.key)
 
     def objects(self) -> list[Object]:
-        """List all that lies below, at any depth. Their keys are given from here on."""
+        """List the objects below this prefix recursively, with keys relative to it."""
         prefix = f"{self.key}/" if self.key else ""
         found = service_for(self.bucket).objects(prefix)
         # A key that ends in a slash is how consoles mark a folder.
         return [o._replace(key=o.key[len(prefix) :]) for o in found if not o.key.endswith("/")]
 
-    def stat(self) -> Status:
-        return Status(self.describe().size)
+    def stat(self) -> SimpleNamespace:
+        return SimpleNamespace(st_size=self.describe().size)
 
     def is_file(self) -> bool:
         with suppress(FileNotFoundError):
@@ -144,17 +140,12 @@ class Url:
         return service_for(self.bucket).read_whole(self.key)
 
     def open(self, mode: str) -> IO[bytes]:
-        from robofeed.support.remote.reading import (  # That module imports this one.
-            RemoteFile,
-            Stream,
-        )
-
         if mode != "rb":
             raise io.UnsupportedOperation(f"{self} is written whole, through `files.staged`")
         return cast(IO[bytes], Stream(RemoteFile(str(self))))
 
     def upload(self, file: Path) -> None:
-        """Copy a local file here. The key appears when all of it has arrived, or not at all."""
+        """Upload a local file. The key appears only when the upload is complete."""
         service_for(self.bucket).upload(os.fspath(file), self.key)
 
     def unlink(self) -> None:

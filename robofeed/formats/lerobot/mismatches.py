@@ -1,4 +1,4 @@
-"""Notes on where a dataset's files and its `meta` folder disagree."""
+"""Warnings about differences between a LeRobot dataset's files and its `meta` folder."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from robofeed.formats.lerobot.recording import ACTION, STATE, LeRobotRecording
 _NOT_COLUMNS = ("video", "audio")
 
 
-class Disagreements:
-    """Gathers the cases of each kind into one note."""
+class Mismatches:
+    """Collects mismatches, and reports each kind in one note."""
 
     def __init__(self) -> None:
         self._cases: dict[str, list[str]] = defaultdict(list)
