@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 import simplejpeg
 
-from robofeed.demo.writers import Steps, Take, write_aloha, write_rlds
+from robofeed.demo.writers import DemoEpisode, Steps, write_aloha, write_rlds
 from robofeed.images.frames import Array
 
 ALOHA_CAMERAS = ("cam_high", "cam_left_wrist", "cam_right_wrist")
@@ -87,7 +87,10 @@ def _aloha(folder: Path, scale: float, *, episodes: int, steps: int, frames: str
     count = max(1, round(episodes * scale))
     write_aloha(
         folder,
-        (Take(_motion(rng, steps, 14), _motion(rng, steps, 14), cameras) for _ in range(count)),
+        (
+            DemoEpisode(_motion(rng, steps, 14), _motion(rng, steps, 14), cameras)
+            for _ in range(count)
+        ),
     )
 
 

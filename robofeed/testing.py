@@ -18,6 +18,7 @@ from robofeed.errors import DataError
 from robofeed.formats.base import Format, Part, Recording, ScanOptions
 from robofeed.formats.detect import find_dataset
 from robofeed.formats.faults import undecodable
+from robofeed.formats.listing import Listing
 from robofeed.images.frames import Array, Camera, decode
 from robofeed.support.sources import Folder
 
@@ -167,7 +168,9 @@ def _plain(value: Any) -> Any:
 def _scan(format: Format, root: Path) -> tuple[list[Part], int]:
     """Return the parts, and the number of warnings."""
     contents = format.scan(Folder(root), ScanOptions(nested=True))
-    return list(contents.parts), len(contents.notes) + bool(contents.unfinished)
+    listing = Listing.of(contents.parts)  # As the product keeps them.
+    parts = [part for part, _ in listing.episodes(np.arange(len(listing.rows)))]
+    return parts, len(contents.notes) + bool(contents.unfinished)
 
 
 def _copy(source: Path, scratch: str, truncate: dict[Path, int] | None = None) -> Path:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 
 from robofeed.errors import RobofeedError, RunFailed
-from robofeed.tasks.stopping import companion_stop
+from robofeed.tasks.stopping import refill_stop
 
 buffer_filled: ContextVar[threading.Event | None] = ContextVar("buffer_filled", default=None)
 """The event that a background refill sets once the buffer is full."""
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 def refilling(refill: Callable[[], object]) -> Iterator[None]:
     """Run a refill flow in a thread: wait until the buffer is full, and stop it at the end."""
     stop, filled, context = threading.Event(), threading.Event(), copy_context()
-    context.run(companion_stop.set, stop)
+    context.run(refill_stop.set, stop)
     context.run(buffer_filled.set, filled)
 
     def run() -> None:

@@ -14,7 +14,7 @@ from prefect.context import FlowRunContext
 
 _CANCEL_POLL_SECONDS = 1.5
 
-companion_stop: ContextVar[threading.Event | None] = ContextVar("companion_stop", default=None)
+refill_stop: ContextVar[threading.Event | None] = ContextVar("refill_stop", default=None)
 """Set for a flow that runs in a thread beside another, which stops it through this event."""
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
     A second request interrupts it.
     """
-    stop = companion_stop.get() or threading.Event()
+    stop = refill_stop.get() or threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop
         return
@@ -52,7 +52,7 @@ def watch_for_cancel() -> Iterator[Callable[[], bool]]:
     """
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
-    run, ended, beside = context.flow_run, threading.Event(), companion_stop.get()
+    run, ended, beside = context.flow_run, threading.Event(), refill_stop.get()
 
     def is_cancelled() -> bool:
         try:

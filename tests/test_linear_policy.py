@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from robofeed.demo import RESULT, linear_policy
-from robofeed.demo.writers import Take, write_aloha
+from robofeed.demo.writers import DemoEpisode, write_aloha
 from robofeed.profile import load_profile
 from tests.buffer.support import fill
 from tests.support.mixtures import compute_profile_stats
@@ -16,7 +16,7 @@ from tests.support.mixtures import compute_profile_stats
 @pytest.mark.parametrize("feed", ["source", "buffer"])
 def test_it_learns_a_linear_rule_and_is_judged_against_the_mean(tmp_path, monkeypatch, feed):
     states = np.random.default_rng(0).normal(5, 2, size=(16, 40, 2))
-    write_aloha(tmp_path / "data", [Take(s, s @ [[3, 1], [-1, 2]] + 7, {}) for s in states])
+    write_aloha(tmp_path / "data", [DemoEpisode(s, s @ [[3, 1], [-1, 2]] + 7, {}) for s in states])
     (file := tmp_path / "lab.yaml").write_text(
         f"root: data\nfeed: {feed}\nval_fraction: 0.4\n"
         "sample: {action_chunk: 1, state_history: 1}\n"

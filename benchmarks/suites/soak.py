@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks.harness import Bench, Row
 from robofeed.data.discovery import find_recordings
-from robofeed.demo.writers import Take, write_aloha
+from robofeed.demo.writers import DemoEpisode, write_aloha
 from robofeed.errors import UsageError
 from robofeed.feed.buffer.activity import DISK_FULL, Activity, participants, total
 from robofeed.feed.buffer.consumer import Consumer
@@ -97,7 +97,9 @@ def can_mount(folder: Path) -> bool:
 def soak(folder: Path, trial: Trial, *, own_disk: bool = True) -> Outcome:
     (folder / "disk").mkdir()
     episodes = range(max(40, 2 * trial.samples // _STEPS))
-    write_aloha(folder / "data", (Take(_values(n), -_values(n), {}, _words(n)) for n in episodes))
+    write_aloha(
+        folder / "data", (DemoEpisode(_values(n), -_values(n), {}, _words(n)) for n in episodes)
+    )
     settings = {
         "root": "data",
         "sample": {"state_history": 8, "action_chunk": 48},

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from robofeed.bench.contenders import Contender
+from robofeed.bench.formats import BenchFormat
 from robofeed.bench.readers import Layout
 from robofeed.bench.settings import Settings
 from robofeed.convert.export import RECORD, export
@@ -27,7 +27,7 @@ _WINDOWS = 5000
 
 @dataclass(frozen=True)
 class Copy:
-    contender: Contender
+    contender: BenchFormat
     table: EpisodeTable
     episodes: Sequence[int]
     """Their numbers here, in the order of the sample."""
@@ -78,13 +78,13 @@ class Copy:
         return [(number, chance.randrange(lengths[number])) for number in drawn]
 
 
-def find_copy(contender: Contender, folder: Path) -> Copy:
+def find_copy(contender: BenchFormat, folder: Path) -> Copy:
     table = list_episodes(find_dataset(folder, contender.format))
     return Copy(contender, table, range(len(table)))
 
 
 def write_copy(
-    contender: Contender, sample: EpisodeTable, folder: Path, settings: Settings
+    contender: BenchFormat, sample: EpisodeTable, folder: Path, settings: Settings
 ) -> Copy:
     """Write the sample, each time in a fresh process. A slow write is not repeated."""
     times: list[float] = []
@@ -103,7 +103,7 @@ def write_copy(
 
 
 def _write(
-    contender: Contender, sample: EpisodeTable, folder: Path, n_workers: int | None
+    contender: BenchFormat, sample: EpisodeTable, folder: Path, n_workers: int | None
 ) -> tuple[float, Sequence[str]]:
     # Imports, the source's and the writer's, come before the clock starts.
     sample.ref(0).open().roles  # noqa: B018

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robofeed.bench.copies import Copy
-from robofeed.convert.mapping import Mapped
+from robofeed.convert.mapping import KeyMapping
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
 from robofeed.formats.writing import STORE, find_target
@@ -41,7 +41,7 @@ def loss_from_sample(sample: EpisodeTable, copy: Copy) -> Loss:
         if copy.contender.format == STORE:
             cameras = {camera.key: camera for camera in original.roles.values()}
         else:
-            cameras = Mapped(original, find_target(copy.contender.format)).cameras
+            cameras = KeyMapping(original, find_target(copy.contender.format)).cameras
         pairs.append(Pair(original, copy.episode(number), {k: c.key for k, c in cameras.items()}))
     return compare(pairs)
 

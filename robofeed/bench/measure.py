@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from robofeed.bench import page_cache
-from robofeed.bench.contenders import OURS, Contender
 from robofeed.bench.copies import Copy, find_copy, write_copy
+from robofeed.bench.formats import OURS, BenchFormat
 from robofeed.bench.loss import Loss, Reference, loss_from_sample
 from robofeed.bench.process import CannotRun, NotInstalled, run_trial
 from robofeed.bench.results import Comparison, Row
 from robofeed.bench.sample import take_sample
 from robofeed.bench.settings import Settings
-from robofeed.bench.trial import Order, Trial
+from robofeed.bench.trial import Trial, TrialSpec
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.support.text import byte_size, counted
@@ -50,7 +50,7 @@ class _Bench:
         self._name = name
         self._settings = settings
         self._scratch = scratch
-        self._copies: dict[Contender, Copy] = {}
+        self._copies: dict[BenchFormat, Copy] = {}
         self._notes: list[str] = []
         self._pythons: dict[str, list[str | None]] = {}
         self._rows = [
@@ -95,7 +95,7 @@ class _Bench:
         return f"the folders prepared in {exp_dir}"
 
     @contextmanager
-    def _trying(self, contender: Contender) -> Iterator[None]:
+    def _trying(self, contender: BenchFormat) -> Iterator[None]:
         """Turn a fault into the reason in a format's rows."""
         try:
             yield
@@ -145,13 +145,13 @@ class _Bench:
         self._check_same_work()
         return Comparison(self._name, about, settings.batch_size, self._rows, self._notes)
 
-    def _order(self, copy: Copy, arrays: Sequence[str]) -> Order:
+    def _order(self, copy: Copy, arrays: Sequence[str]) -> TrialSpec:
         settings = self._settings
         if not arrays and not copy.cameras:
             raise DataError("It has no camera, and no array that all the other formats have.")
         if not page_cache.fits_in_memory(copy.size):
             self._notes.append(f"{copy.contender.name} is too large to be read from memory alone.")
-        return Order(
+        return TrialSpec(
             OURS,
             copy.layout(arrays),
             [str(file) for file in copy.files],
@@ -177,7 +177,7 @@ class _Bench:
         seconds = readers * settings.repeats * (settings.batch_seconds + 2 * settings.seconds + 1)
         return f"{turns}: up to {seconds:,.0f} s, more if libraries or episodes are slow to load."
 
-    def _trial(self, row: Row, order: Order) -> Trial:
+    def _trial(self, row: Row, order: TrialSpec) -> Trial:
         def log(done: int, seconds: float) -> None:
             said = f"{done:,} of {order.batches:,} batches, {seconds / done:.4f} s each"
             _log.info("%s, %s: %s.", self._name, row.label, said)

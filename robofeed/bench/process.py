@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from robofeed.bench.trial import Batch, Order, Trial
+from robofeed.bench.trial import Batch, Trial, TrialSpec
 
 _PACKAGE = Path(__file__).parents[1]
 # Makes robofeed importable in another environment, without our other site-packages.
@@ -41,7 +41,7 @@ class NotInstalled(CannotRun):
 
 
 def run_trial(
-    order: Order, python: str | None, scratch: Path, progress: Callable[[int, float], None]
+    order: TrialSpec, python: str | None, scratch: Path, progress: Callable[[int, float], None]
 ) -> Trial:
     """Run a trial under the interpreter `python`, by default the current one."""
     ours = [sys.executable, "-P", "-m", "robofeed.bench.trial"]

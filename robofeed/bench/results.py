@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
-from robofeed.bench.contenders import OURS, Contender
+from robofeed.bench.formats import OURS, BenchFormat
 from robofeed.bench.loss import Loss
 from robofeed.bench.trial import Batch, Trial
 
@@ -33,7 +33,7 @@ class Spread(NamedTuple):
 class Row:
     """The trials of one reader on one format, or the reason why it could not run."""
 
-    contender: Contender
+    contender: BenchFormat
     reader: str
     reason: str = ""
     episodes: int = 0

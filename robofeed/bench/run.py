@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.bench import page, sheets
-from robofeed.bench.contenders import CONTENDERS
+from robofeed.bench.formats import BENCH_FORMATS
 from robofeed.bench.measure import compare_formats
 from robofeed.bench.results import Comparison
 from robofeed.bench.settings import Settings
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 def prepared_datasets(exp_dir: str) -> list[DatasetSpec]:
     """Give each NAME that has a folder `EXP_DIR/FORMAT/NAME`."""
     top = Path(exp_dir).expanduser().absolute()
-    folders = [contender.folder for contender in CONTENDERS]
+    folders = [contender.folder for contender in BENCH_FORMATS]
     found = (path for folder in folders for path in (top / folder).glob("[!.]*") if path.is_dir())
     if not (names := sorted({path.name for path in found})):
         raise DataError(
@@ -78,7 +78,7 @@ def _results_folder(
     """Check that the results can be saved, and keep other benchmarks out of their folder."""
     folder = Path(out).expanduser().resolve()
     for spec in specs:
-        sources = [spec.path / c.folder for c in CONTENDERS] if settings.exp_dir else [spec.path]
+        sources = [spec.path / c.folder for c in BENCH_FORMATS] if settings.exp_dir else [spec.path]
         for source in sources:
             if folder.is_relative_to(source.resolve()):
                 raise UsageError(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from robofeed.bench.contenders import CONTENDERS, OURS, Contender
+from robofeed.bench.formats import BENCH_FORMATS, OURS, BenchFormat
 from robofeed.errors import UsageError, suggest
 
 NUM_BATCHES, BATCH_SIZE, LOG_FREQUENCY, REPEATS = 1000, 16, 20, 3
@@ -55,7 +55,7 @@ class Settings:
             raise UsageError(
                 "Prepared folders are measured whole.", fix="Leave --episodes and --max_steps out."
             )
-        known = [*(contender.folder for contender in CONTENDERS), *_OTHER_NAMES]
+        known = [*(contender.folder for contender in BENCH_FORMATS), *_OTHER_NAMES]
         for name in self.formats:
             if name.lower() not in known:
                 raise UsageError(f"There is no format '{name}' to time.", fix=suggest(name, known))
@@ -70,9 +70,9 @@ class Settings:
                 )
 
     @property
-    def contenders(self) -> list[Contender]:
+    def contenders(self) -> list[BenchFormat]:
         chosen = {_OTHER_NAMES.get(name.lower(), name.lower()) for name in self.formats}
-        return [c for c in CONTENDERS if not chosen or c.folder in chosen]
+        return [c for c in BENCH_FORMATS if not chosen or c.folder in chosen]
 
     @property
     def batches(self) -> int:

@@ -1,6 +1,6 @@
 """The subprocess that times one reader on one format, possibly in another environment.
 
-It reads an `Order` as JSON from stdin, and writes one JSON event per line.
+It reads an `TrialSpec` as JSON from stdin, and writes one JSON event per line.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ _PLENTY_OF_TRAJECTORIES = 32
 _PLENTY_OF_WINDOWS = 200
 
 
-class Order(NamedTuple):
+class TrialSpec(NamedTuple):
     """A trial's parameters. All formats of a dataset get the same workload."""
 
     reader: str
@@ -70,7 +70,7 @@ def draws(episodes: Sequence[int], seed: int) -> Iterator[int]:
         yield from chance.sample(episodes, len(episodes))
 
 
-def run(order: Order, tell: Callable[..., None]) -> Trial:
+def run(order: TrialSpec, tell: Callable[..., None]) -> Trial:
     package, make = READERS[order.reader]
     # Warm up imports and first calls untimed, then start again with no file open.
     count_steps(make(order.layout).window(*order.windows[0]), order.layout)
@@ -87,7 +87,7 @@ def run(order: Order, tell: Callable[..., None]) -> Trial:
     return Trial(_version(package), batches, cold, left, windows, _peak_bytes(), waiting)
 
 
-def _batches(reader: Reader, order: Order, tell: Callable[..., None]) -> Iterator[Batch]:
+def _batches(reader: Reader, order: TrialSpec, tell: Callable[..., None]) -> Iterator[Batch]:
     drawn, total = draws(order.episodes, order.seed), 0.0
     for done in range(1, order.batches + 1):
         # Only the first may be cut short, so that a slow format still gives a figure in time.
@@ -105,7 +105,7 @@ def _batches(reader: Reader, order: Order, tell: Callable[..., None]) -> Iterato
 
 
 def _batch(
-    reader: Reader, order: Order, drawn: Iterator[int], size: int, limit: float | None
+    reader: Reader, order: TrialSpec, drawn: Iterator[int], size: int, limit: float | None
 ) -> Batch:
     seconds, trajectories, steps = 0.0, 0, 0
     for episode in islice(drawn, size):
@@ -119,7 +119,7 @@ def _batch(
     return Batch(seconds, trajectories, steps)
 
 
-def _windows(reader: Reader, order: Order) -> float:
+def _windows(reader: Reader, order: TrialSpec) -> float:
     windows, count, start = cycle(order.windows), 0, time.perf_counter()
     while True:
         reader.window(*next(windows))
@@ -163,7 +163,7 @@ def main() -> None:
     def tell(**event: Any) -> None:
         print(json.dumps(event), file=events, flush=True)
 
-    order = Order(*json.load(sys.stdin))
+    order = TrialSpec(*json.load(sys.stdin))
     order = order._replace(layout=Layout(*order.layout))
     if find_spec(READERS[order.reader][0]) is None:
         return tell(absent=True)

@@ -1,12 +1,12 @@
 """Find the faults in recordings that would otherwise surface in training."""
 
 from robofeed.checks.exclude_list import check_exclude_list_name, write_exclude_list
-from robofeed.checks.findings import Checked, Finding
+from robofeed.checks.findings import CheckReport, Finding
 from robofeed.checks.report import describe
 from robofeed.checks.run import as_json, check_datasets
 
 __all__ = [
-    "Checked",
+    "CheckReport",
     "Finding",
     "as_json",
     "check_datasets",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.checks.episode import Examined
+from robofeed.checks.episode import EpisodeOutline
 from robofeed.checks.findings import Finding, Severity, numbered
 from robofeed.formats.base import Entry
 
@@ -15,12 +15,12 @@ _NEARLY_ALL_STEPS = 0.75
 _FEWEST_ROWS = 5
 
 
-class Seen(NamedTuple):
+class CheckedEpisode(NamedTuple):
     """A checked episode: its file, its id and its shapes."""
 
     file: str
     entry: Entry
-    outline: Examined
+    outline: EpisodeOutline
 
     def place(self, finding: Finding) -> Finding:
         return replace(finding, file=self.file, episode=self.entry.id)
@@ -36,7 +36,7 @@ class _UsualShape(NamedTuple):
     row: tuple[int, ...]
 
 
-def compare(episodes: Sequence[Seen]) -> Iterator[Finding]:
+def compare(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     """Find outlier episodes, and problems that all episodes share."""
     norms = _usual_shapes(episodes)
     for seen in episodes:
@@ -49,8 +49,8 @@ def compare(episodes: Sequence[Seen]) -> Iterator[Finding]:
     yield from _empty_instructions(episodes)
 
 
-def _usual_shapes(episodes: Sequence[Seen]) -> dict[str, _UsualShape]:
-    holders: dict[str, list[Examined]] = defaultdict(list)
+def _usual_shapes(episodes: Sequence[CheckedEpisode]) -> dict[str, _UsualShape]:
+    holders: dict[str, list[EpisodeOutline]] = defaultdict(list)
     for seen in episodes:
         for key in seen.outline.shapes:
             holders[key].append(seen.outline)
@@ -66,7 +66,9 @@ def _usual_shapes(episodes: Sequence[Seen]) -> dict[str, _UsualShape]:
     return norms
 
 
-def _missing(outline: Examined, norms: dict[str, _UsualShape], total: int) -> Iterator[Finding]:
+def _missing(
+    outline: EpisodeOutline, norms: dict[str, _UsualShape], total: int
+) -> Iterator[Finding]:
     reported = {finding.key for finding in outline.findings}
     for key, norm in norms.items():
         expected = 2 * norm.holders >= total or key in outline.absent.values()
@@ -75,7 +77,7 @@ def _missing(outline: Examined, norms: dict[str, _UsualShape], total: int) -> It
             yield Finding(_severity(norm), "missing_key", message, key)
 
 
-def _lengths(outline: Examined, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
+def _lengths(outline: EpisodeOutline, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
     steps, rows, excess = outline.steps, {}, {}
     for key, shape in outline.shapes.items():
         if shape.surplus is None:
@@ -103,7 +105,7 @@ def _lengths(outline: Examined, norms: dict[str, _UsualShape]) -> Iterator[Findi
             )
 
 
-def _widths(outline: Examined, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
+def _widths(outline: EpisodeOutline, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
     reported = {finding.key for finding in outline.findings if finding.kind == "width"}
     for key, shape in outline.shapes.items():
         norm = norms[key]
@@ -119,7 +121,7 @@ def _severity(norm: _UsualShape) -> Severity:
     return "error" if norm.vital else "warning"
 
 
-def _absent_fields(episodes: Sequence[Seen]) -> Iterator[Finding]:
+def _absent_fields(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     for name, key in episodes[0].outline.absent.items() if episodes else ():
         if all(name in seen.outline.absent for seen in episodes):
             fix = "Name it in a recipe; `robofeed inspect` shows the keys."
@@ -127,8 +129,8 @@ def _absent_fields(episodes: Sequence[Seen]) -> Iterator[Finding]:
             yield Finding("warning", "missing_key", message, key or None, fix=fix)
 
 
-def _still_columns(episodes: Sequence[Seen]) -> Iterator[Finding]:
-    groups: dict[tuple[str, int], list[Seen]] = defaultdict(list)
+def _still_columns(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
+    groups: dict[tuple[str, int], list[CheckedEpisode]] = defaultdict(list)
     for seen in episodes:
         for key, motion in seen.outline.motions.items():
             if seen.outline.steps > 1:
@@ -146,7 +148,7 @@ def _still_columns(episodes: Sequence[Seen]) -> Iterator[Finding]:
             yield group[index].place(Finding("warning", "still", message, key))
 
 
-def _duplicates(episodes: Sequence[Seen]) -> Iterator[Finding]:
+def _duplicates(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     firsts: dict[bytes, Entry] = {}
     for seen in episodes:
         if seen.outline.digest:
@@ -158,7 +160,7 @@ def _duplicates(episodes: Sequence[Seen]) -> Iterator[Finding]:
                 yield seen.place(Finding("warning", "duplicate", message))
 
 
-def _empty_instructions(episodes: Sequence[Seen]) -> Iterator[Finding]:
+def _empty_instructions(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     empty = [seen for seen in episodes if seen.outline.instructed is False]
     if empty and len(empty) == len(episodes):
         fix = "If the policy takes one, give it in a recipe, as `instruction: {text: ...}`."

@@ -49,7 +49,7 @@ class Motion(NamedTuple):
 
 
 @dataclass(slots=True)
-class Examined:
+class EpisodeOutline:
     """One episode's own findings, and its outline."""
 
     steps: int
@@ -70,29 +70,29 @@ class SharedOutlines:
     def __init__(self) -> None:
         self._known: dict[object, Any] = {}
 
-    def share(self, examined: Examined) -> Examined:
+    def share(self, examined: EpisodeOutline) -> EpisodeOutline:
         for name in ("shapes", "absent", "motions"):
             own = getattr(examined, name)
             setattr(examined, name, self._known.setdefault((name, *own.items()), own))
         return examined
 
 
-def examine(episode: EpisodeReader, *, pixels: bool, verify: bool) -> Examined:
+def examine(episode: EpisodeReader, *, pixels: bool, verify: bool) -> EpisodeOutline:
     """Run every check that needs no other episode. Raises `DataError` if it does not open."""
-    return _Examination(episode).run(pixels, verify)
+    return _EpisodeCheck(episode).run(pixels, verify)
 
 
-class _Examination:
+class _EpisodeCheck:
     def __init__(self, episode: EpisodeReader) -> None:
         self._episode = episode
         self._recording = recording = episode.recording
-        self._result = Examined(recording.steps, recording.conventions.trailing_row)
+        self._result = EpisodeOutline(recording.steps, recording.conventions.trailing_row)
         self._findings = self._result.findings
         self._sources = {name: source_keys(episode, name) for name in FIELDS}
         self._signals: dict[str, tuple[int, Array]] = {}
         """The first step and the values of state and action, or of what stands in for them."""
 
-    def run(self, pixels: bool, verify: bool) -> Examined:
+    def run(self, pixels: bool, verify: bool) -> EpisodeOutline:
         recording = self._recording
         unverified = self._verify() if verify else []
         if not recording.steps:

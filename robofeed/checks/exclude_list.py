@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from robofeed.checks.findings import Checked
+from robofeed.checks.findings import CheckReport
 from robofeed.errors import UsageError, explain_os_error
 from robofeed.support.config import listed
 from robofeed.support.files import staged
@@ -35,7 +35,7 @@ def check_exclude_list_name(file: Path) -> list[str]:
     return [str(pattern) for pattern in listed((content or {}).get("exclude")) or ()]
 
 
-def write_exclude_list(datasets: Sequence[Checked], file: Path) -> tuple[int, int]:
+def write_exclude_list(datasets: Sequence[CheckReport], file: Path) -> tuple[int, int]:
     """List the episodes with errors, with those that have only warnings as comments.
 
     What the file already excludes stays, since a person may have put it there. Gives how many

@@ -43,7 +43,7 @@ class Finding:
 
 
 @dataclass
-class Checked:
+class CheckReport:
     """The outcome for one dataset."""
 
     name: str

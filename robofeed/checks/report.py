@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from robofeed.checks.findings import Checked, Finding
+from robofeed.checks.findings import CheckReport, Finding
 from robofeed.inspection.report import one_line
 from robofeed.support.remote.paths import as_path, is_inside
 from robofeed.support.text import counted
@@ -12,7 +12,7 @@ from robofeed.support.text import counted
 _MOST_ERRORS, _MOST_WARNINGS = 10, 3
 
 
-def describe(checked: Checked) -> str:
+def describe(checked: CheckReport) -> str:
     """Format one dataset's findings."""
     errors, warnings = checked.errors, checked.warnings
     lines = [f"{checked.name}  {checked.path}"]

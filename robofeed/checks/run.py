@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robofeed.checks.agreement import Seen, compare
+from robofeed.checks.agreement import CheckedEpisode, compare
 from robofeed.checks.episode import SharedOutlines, examine
-from robofeed.checks.findings import Checked, from_fault
+from robofeed.checks.findings import CheckReport, from_fault
 from robofeed.checks.store import check_store
 from robofeed.data.dataset import Dataset, table_of
 from robofeed.data.loop import READ_FAULTS, visit
@@ -33,13 +33,13 @@ def check_datasets(
     quick: bool = False,
     n_workers: int | None = None,
     progress: Progress | None = None,
-) -> Iterator[Checked]:
+) -> Iterator[CheckReport]:
     """Check a `Dataset`, or each dataset at or below a path."""
-    listers: list[tuple[Checked, Callable[[], EpisodeTable]]]
+    listers: list[tuple[CheckReport, Callable[[], EpisodeTable]]]
     if not isinstance(source, Dataset):
         chosen = None if recipe is None else load_recipe(recipe)
         listers = [
-            (Checked(d.name, d.path, d.format.name, quick), partial(open_table, d, chosen))
+            (CheckReport(d.name, d.path, d.format.name, quick), partial(open_table, d, chosen))
             for d in find_datasets(source, format)
         ]
     elif recipe or format:
@@ -47,7 +47,7 @@ def check_datasets(
         raise UsageError("`recipe` and `format` go with a path, not with a `Dataset`.", fix=fix)
     else:
         table = table_of(source)
-        listers = [(Checked(table.name, table.path, table.format, quick), lambda: table)]
+        listers = [(CheckReport(table.name, table.path, table.format, quick), lambda: table)]
     for checked, lister in listers:
         path = str(checked.path)
         try:
@@ -76,12 +76,12 @@ def check_dataset(
     return as_json(check_datasets(path_or_dataset, **how, n_workers=n_workers))
 
 
-def as_json(datasets: Iterable[Checked]) -> dict[str, Any]:
+def as_json(datasets: Iterable[CheckReport]) -> dict[str, Any]:
     return {"schema": "robofeed-check", "version": 1, "datasets": [d.record() for d in datasets]}
 
 
 def _check_episodes(
-    checked: Checked, table: EpisodeTable, n_workers: int | None, progress: Progress | None
+    checked: CheckReport, table: EpisodeTable, n_workers: int | None, progress: Progress | None
 ) -> None:
     quick, findings = checked.quick, checked.findings
     size = 0 if quick else numbers(table["bytes"])[table.rows].sum()
@@ -100,7 +100,7 @@ def _check_episodes(
             finding = from_fault(fault, origin=_origin(fault.message, file))
             findings.append(replace(finding, file=file, episode=ref.entry.id))
         elif not dropped:
-            seen = Seen(file, ref.entry, shared.share(outline))
+            seen = CheckedEpisode(file, ref.entry, shared.share(outline))
             findings += map(seen.place, outline.findings)
             if outline.steps:
                 episodes.append(seen)

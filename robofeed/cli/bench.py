@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from robofeed.bench import settings
-from robofeed.bench.contenders import CONTENDERS
+from robofeed.bench.formats import BENCH_FORMATS
 from robofeed.cli import flags, running
 from robofeed.support import console
 
@@ -21,7 +21,7 @@ _WHOLE_TABLE_COLUMNS = 120
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     count = partial(add, type=flags.at_least(1), metavar="N")
-    folders = [contender.folder for contender in CONTENDERS]
+    folders = [contender.folder for contender in BENCH_FORMATS]
     add("path", nargs="?", metavar="PATH", help="recordings to measure at once, with no profile")
     add("--exp_dir", help=f"measure the folders EXP_DIR/{{{','.join(folders)}}}/NAME as they are")
     add("--dataset_names", nargs="+", metavar="NAME", help="the datasets to measure (default: all)")

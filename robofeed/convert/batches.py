@@ -5,12 +5,12 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from robofeed.convert import pipeline
-from robofeed.convert.mapping import Mapped
+from robofeed.convert.frames import CameraFrames
+from robofeed.convert.mapping import KeyMapping
 from robofeed.convert.planning import ExportPlan
 from robofeed.data.loop import Batch
 from robofeed.data.table import EpisodeRef
-from robofeed.formats.writing.base import COPY, Plan, Slot, Take, Target
-from robofeed.formats.writing.feeds import Feed
+from robofeed.formats.writing.base import COPY, BatchPosition, OutputEpisode, Plan, Target
 from robofeed.formats.writing.values import as_utf8
 from robofeed.support.workers import cut_into_batches
 
@@ -21,7 +21,7 @@ _LARGEST_BATCH_BYTES = 512 << 20
 class Position(NamedTuple):
     """An episode's place in what is written. It travels as its `EpisodeRef.extra`."""
 
-    slot: Slot
+    slot: BatchPosition
     first_step: int
     steps: int
 
@@ -53,7 +53,7 @@ def cut_batches(
     for split, run in groupby(numbers, lambda n: sources[n].split if target.holds_splits else ""):
         cuts = cut_into_batches(map(weigh, own := list(run)), limit)
         for index, cut in enumerate(cuts):
-            slot = Slot(len(batches), split, index, len(cuts))
+            slot = BatchPosition(len(batches), split, index, len(cuts))
             refs = [
                 sources[n].ref._replace(row=n, extra=Position(slot, starts[n], sources[n].steps))
                 for n in own[cut.start : cut.stop]
@@ -62,22 +62,22 @@ def cut_batches(
     return batches, min(len(batches), pipeline.workers_for(work, n_workers))
 
 
-def slot_of(batch: Batch) -> Slot:
+def slot_of(batch: Batch) -> BatchPosition:
     position: Position = batch.refs[0].extra
     return position.slot
 
 
-def read_take(target: Target, plan: Plan, ref: EpisodeRef) -> Take:
+def read_output(target: Target, plan: Plan, ref: EpisodeRef) -> OutputEpisode:
     """Read an episode's arrays under the target's keys. Its frames are read as they are written."""
     episode, schema = ref.open(), plan.schema
     episode.recording.verify()
-    mapped, order = Mapped(episode, target), target.channel_order(schema)
+    mapped, order = KeyMapping(episode, target), target.channel_order(schema)
     feeds = {
-        key: Feed(episode, c, plan.frames, target.treatment(c, plan.frames, schema), order)
+        key: CameraFrames(episode, c, plan.frames, target.treatment(c, plan.frames, schema), order)
         for key, c in mapped.cameras.items()
         if key in schema.cameras
     }
-    return Take(
+    return OutputEpisode(
         ref.row,
         ref.extra.first_step,
         ref.extra.steps,
@@ -90,7 +90,7 @@ def read_take(target: Target, plan: Plan, ref: EpisodeRef) -> Take:
     )
 
 
-def read_takes(target: Target, plan: Plan, refs: Sequence[EpisodeRef]) -> Iterator[Take]:
+def read_outputs(target: Target, plan: Plan, refs: Sequence[EpisodeRef]) -> Iterator[OutputEpisode]:
     for ref in refs:
-        yield read_take(target, plan, ref)
+        yield read_output(target, plan, ref)
         ref.part.check_unchanged()

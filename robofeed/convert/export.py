@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.convert import pipeline
-from robofeed.convert.batches import cut_batches, read_take
+from robofeed.convert.batches import cut_batches, read_output
 from robofeed.convert.pipeline import Conversion
 from robofeed.convert.planning import ExportPlan, plan_export
 from robofeed.convert.reading_back import find_difference
@@ -178,7 +178,7 @@ def _verify(
 
 def _compare_batch(target: Target, plan: Plan, batch: Batch) -> None:
     def compare(copy: EpisodeReader, source: EpisodeRef) -> None:
-        if what := find_difference(read_take(target, plan, source), copy.recording):
+        if what := find_difference(read_output(target, plan, source), copy.recording):
             cause = f"it differs in {what} from its source, {source.entry.id}"
             raise copy.fault(cause, "Delete the hidden or written folder, and convert again.")
 

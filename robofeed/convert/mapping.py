@@ -47,7 +47,7 @@ class Outline:
     notes: list[Remark] = field(default_factory=list)
 
 
-class Mapped:
+class KeyMapping:
     """An episode under a target's keys. Arrays are read only when they are asked for."""
 
     def __init__(self, episode: EpisodeReader, target: Target) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from robofeed.convert.mapping import Mapped, Outline
+from robofeed.convert.mapping import KeyMapping, Outline
 from robofeed.data.loop import visit
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeRef, EpisodeTable
@@ -97,7 +97,7 @@ def plan_export(
 def _describe(
     target: Target, episode: EpisodeReader
 ) -> tuple[int, tuple[str, ...], float | None, Outline, int]:
-    mapped, recording = Mapped(episode, target), episode.recording
+    mapped, recording = KeyMapping(episode, target), episode.recording
     tasks, outline = tuple(dict.fromkeys(mapped.tasks())), mapped.outline()
     hint = source_hint(recording.part, recording.entry, recording.linked_files())
     return len(episode), tasks, episode.control_hz, outline, hint

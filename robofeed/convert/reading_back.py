@@ -4,13 +4,13 @@ import numpy as np
 
 from robofeed.convert.planning import LOSSY
 from robofeed.formats.base import Recording
-from robofeed.formats.writing.base import Take
+from robofeed.formats.writing.base import OutputEpisode
 from robofeed.formats.writing.values import as_bytes
 from robofeed.images import frames
 from robofeed.images.frames import Array
 
 
-def find_difference(take: Take, copy: Recording) -> str | None:
+def find_difference(take: OutputEpisode, copy: Recording) -> str | None:
     """Name the first array or frame that differs. A lossy frame need only decode, at its size."""
     if copy.steps != take.steps:
         return "its length"

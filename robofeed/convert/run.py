@@ -12,6 +12,7 @@ from robofeed.convert.pipeline import Conversion, check_outside, conversion_tabl
 from robofeed.convert.store import check_frames, update_store
 from robofeed.data.dataset import Dataset, Patterns, as_patterns, table_of
 from robofeed.data.discovery import find_recordings, match_settings, profile_for_path
+from robofeed.data.loop import measure
 from robofeed.data.mixture import Mixture
 from robofeed.data.runner import Runner
 from robofeed.data.spec import DatasetSpec, named, warn_of_typos
@@ -208,7 +209,8 @@ def _find(
                 "`recipe`, `format` and `exclude` go with a path, not with a `Dataset`.",
                 fix="Give them to `open_dataset`.",
             )
-        spec = DatasetSpec.of(table_of(source))
+        table = table_of(source)
+        spec = DatasetSpec.of(measure(table)[0] if table.options.tests_content else table)
         return profile_for_path(spec.path), [spec]
     profile = profile_for_path(source, request.recipe, None, None, request.format, request.exclude)
     check_outside(folder, root := as_path(str(profile.root)))

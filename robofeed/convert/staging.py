@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robofeed.convert.batches import read_takes, slot_of
+from robofeed.convert.batches import read_outputs, slot_of
 from robofeed.data.loop import Batch, Faults, raise_faults, run_batches
 from robofeed.errors import RobofeedError, detached
-from robofeed.formats.writing.base import REPORT, Finished, Plan, Slot, Target
+from robofeed.formats.writing.base import REPORT, BatchPosition, Finished, Plan, Target
 from robofeed.support.drafts import drafts_in
 from robofeed.support.files import sync
 from robofeed.support.workers import Progress, retry_part
@@ -55,7 +55,7 @@ class Staging:
             sync(path)
         return total
 
-    def _kept(self, slot: Slot) -> Path:
+    def _kept(self, slot: BatchPosition) -> Path:
         return self._done / str(slot.number)
 
     def _keep(self, draft: Path) -> None:
@@ -79,7 +79,7 @@ def _write_batch(target: Target, plan: Plan, drafts: Path, batch: Batch) -> Path
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         (draft / "out").mkdir()
-        return target.write(read_takes(target, plan, batch.refs), draft / "out", slot, plan)
+        return target.write(read_outputs(target, plan, batch.refs), draft / "out", slot, plan)
 
     try:
         (draft / REPORT).write_text(json.dumps(retry_part(attempt)))

@@ -20,7 +20,7 @@ from robofeed.data.stores import Stores
 from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.errors import RobofeedError, UsageError
 from robofeed.formats.store.comparing import find_difference
-from robofeed.formats.store.copying import Copied, ShardDraft, kept_footage, shard_draft
+from robofeed.formats.store.copying import Copied, ShardDraft, kept_video, shard_draft
 from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.writer import StoreEditor, open_store
 from robofeed.images import frames
@@ -156,7 +156,7 @@ def _foresee(settings: Frames, episode: EpisodeReader) -> tuple[list[str], int]:
             said.append("left in the source, which must stay as it is")
         elif settings.to_jpeg(camera):
             said.append(f"stored as JPEG at quality {settings.quality or JPEG_QUALITY} (lossy)")
-        elif footage := kept_footage(recording, camera, settings):
+        elif footage := kept_video(recording, camera, settings):
             gap = footage.keyframe_gap
             said.append(
                 f"kept as {camera.codec} video, so a random read decodes up to "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robofeed.data.loop import raise_faults, visit
+from robofeed.data.loop import READ_FAULTS, raise_faults, visit
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.selection import UNSETTLED, in_groups, is_link
 from robofeed.data.table import EpisodeRef, EpisodeTable
@@ -35,8 +35,8 @@ _log = logging.getLogger(__name__)
 class Status(IntEnum):
     """What has become of a stored episode's source."""
 
-    UNSELECTED = 0
-    """It is there but left out, and so was not looked at."""
+    UNKNOWN = 0
+    """It is still being written, or the recipe's `episodes` does not list it."""
     SAME = 1
     MENDED = 2
     """It is a new version of the same recording."""
@@ -107,14 +107,14 @@ def compare(
         source.name, index.store, "store", index.listing(chosen), source.options, origin
     )
     match = positions(stored["id"], source["id"].combine_chunks())
-    status = np.where(match < 0, Status.GONE, Status.UNSELECTED)
+    status = np.where(match < 0, Status.GONE, Status.UNKNOWN)
     if (pattern := source.options.recipe.episodes) and manifest.format == "hdf5":
-        status[~in_groups(stored, pattern)] = Status.UNSELECTED
+        status[~in_groups(stored, pattern)] = Status.UNKNOWN
     found = Comparison(
         source, manifest, index, chosen, stored, newest[chosen], published[chosen], match, status,
         n_workers,
     )  # fmt: skip
-    rows = np.flatnonzero(np.append(source.kept | is_link(source), False)[match])
+    rows = np.flatnonzero(np.append(~is_among(source["reason"], [UNSETTLED]), False)[match])
     # Another folder may hold files of the same names, sizes and times.
     same_folder = as_path(manifest.source).resolve() == source.path.resolve()
     history = zip(found.history("hint", rows), found.history("fingerprint", rows), strict=True)
@@ -130,7 +130,7 @@ def compare(
             doubts[row] = _Doubt(ref, hint, then == to_arrow(ref.part.fingerprint), same_folder)
     _resolve(found, doubts)
     # An unpublished copy is about to take this one's id, and there is no source to judge them by.
-    status[~found.newest & np.isin(status, (Status.GONE, Status.UNSELECTED))] = Status.DISPLACED
+    status[~found.newest & np.isin(status, (Status.GONE, Status.UNKNOWN))] = Status.DISPLACED
     return found
 
 
@@ -153,10 +153,11 @@ def _resolve(found: Comparison, doubts: dict[int, _Doubt]) -> None:
     workers = count_workers(found.n_workers, seconds=seconds)
     work, faults = partial(_judge, found.frames), {}
     for ref, verdict, fault, _ in visit(
-        found.stored.only(list(doubts)), work, workers, extra=doubts.get
+        found.stored.only(list(doubts)), work, workers, collect=READ_FAULTS, extra=doubts.get
     ):
         if fault:
-            faults[ref.row] = fault
+            if found.source.kept[found.match[ref.row]]:  # An excluded file may be as it likes.
+                faults[ref.row] = fault
             continue
         found.status[ref.row], hint, digest, difference = verdict
         if hint is not None and hint != doubts[ref.row].hint:
@@ -245,7 +246,7 @@ def find_moves(own: Comparison, donors: Callable[[], Iterable[Comparison]]) -> d
     """Find the source's rows that are, under another name, orphans of this store or of others."""
     source = own.source
     known = (own.status == Status.SAME) & own.published | (own.status == Status.MENDED)
-    skipped = own.sources_of(known | (own.status == Status.UNSELECTED))
+    skipped = own.sources_of(known | (own.status == Status.UNKNOWN))
     arrivals = ~(skipped | is_link(source) | is_among(source["reason"], [UNSETTLED]))
     if not (arrivals.any() or own.hints):
         return {}

@@ -84,7 +84,8 @@ class Episode:
 
     def frame(self, camera: str, step: int) -> Array:
         """Decode one frame: upright RGB `uint8` [H, W, 3], or depth [H, W, 1] in its own type."""
-        return self._reader.frame(camera, step)
+        pixels = self._reader.frame(camera, step)
+        return pixels if pixels.flags.owndata else pixels.copy()  # A plug-in may give its own.
 
 
 def reader_of(episode: Episode) -> EpisodeReader:

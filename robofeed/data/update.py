@@ -69,7 +69,7 @@ def plan_update(
     # An excluded recording is stored too if it is a renamed one, whose only copy is to be dropped.
     new[list(moves)] = unstored[list(moves)]
     linked, converted = (np.append(rows, False)[found.match] for rows in (is_link(source), new))
-    replaced = moved | (status == Status.MENDED)
+    replaced = moved | (status == Status.MENDED) & (converted | linked | ~found.newest)
     replaced |= (status == Status.SAME) & (linked | converted | ~found.newest)
 
     # What is left to decide: copies whose id is taken, or that their file no longer has.
@@ -77,7 +77,8 @@ def plan_update(
     present = positions(stored["file"], source["file"].filter(source.kept).unique()) >= 0
     old = is_retained(stored)
     vanished = (status == Status.GONE) & present & (found.match < 0) & ~old
-    at_stake = ((status == Status.DISPLACED) | vanished) & ~moved
+    displaced = (status == Status.DISPLACED) & (converted | linked | ~found.newest)
+    at_stake = (displaced | vanished) & ~moved
     mended_file = np.isin(files, files[moved | (status == Status.SAME) | (status == Status.MENDED)])
     disposable = _is_one_retake(found, files, mended_file, hidden, old) if at_stake.any() else old
     disposable = disposable | replace_all | found.manifest.linked | vanished & mended_file
@@ -111,7 +112,8 @@ def _is_one_retake(
 ) -> Mask:
     """Mark the copies in a file that has changed while all other sources are there, unchanged."""
     status = found.status
-    counts = ~hidden & ~old & (status != Status.UNSELECTED)
+    selected = np.append(found.source.kept, True)[found.match]
+    counts = selected & ~hidden & ~old & (status != Status.UNKNOWN)
     changed_files = np.unique(files[counts & (status != Status.SAME)])
     if len(changed_files) != 1:
         return np.zeros(len(files), bool)
@@ -119,8 +121,8 @@ def _is_one_retake(
     # While a dataset is recorded anew, the last old episode stands among unchanged new ones. Those
     # have displaced more episodes than it has.
     ids = [original_id(id) for id in texts(found.stored["id"])]
-    displaced = Counter(id for id, is_old in zip(ids, old & ~hidden, strict=True) if is_old)
-    latest = np.array([displaced[id] for id in ids]) >= max(displaced.values(), default=0)
+    lost = Counter(id for id, is_old in zip(ids, old & ~hidden, strict=True) if is_old)
+    latest = np.array([lost[id] for id in ids]) >= max(lost.values(), default=0)
     alone: Mask = inside & latest & ((counts & ~inside).any() | mended_file)
     return alone
 

@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageDraw
 
-from robofeed.demo.writers import Take
+from robofeed.demo.writers import DemoEpisode
 from robofeed.images.frames import Array
 
 SIZE = 48
@@ -18,7 +18,7 @@ _OVERSAMPLING = 3
 _INSTRUCTION = "reach the red ball"
 
 
-def takes(count: int, seed: int, *, swap_channels: bool = False) -> Iterator[Take]:
+def takes(count: int, seed: int, *, swap_channels: bool = False) -> Iterator[DemoEpisode]:
     """Yield episodes. The state is the joint angles, and the action their change.
 
     With `swap_channels` the JPEGs hold BGR, as those of ALOHA's recorders do.
@@ -33,7 +33,7 @@ def takes(count: int, seed: int, *, swap_channels: bool = False) -> Iterator[Tak
             joints = joints + actions[-1] + rng.normal(0, 0.01, 2)
         views = [_views(state, _points(goal)[-1]) for state in states]
         frames = {name: [_jpeg(view[name], swap_channels) for view in views] for name in views[0]}
-        yield Take(np.array(states, "f4"), np.array(actions, "f4"), frames, _INSTRUCTION)
+        yield DemoEpisode(np.array(states, "f4"), np.array(actions, "f4"), frames, _INSTRUCTION)
 
 
 def _points(joints: Array) -> Array:

@@ -14,7 +14,7 @@ Steps = Mapping[str, Sequence[bytes] | Array]
 """An RLDS episode: for each key, an array, or a frame or a text for each step."""
 
 
-class Take(NamedTuple):
+class DemoEpisode(NamedTuple):
     """One generated episode. A camera has encoded frames, or one array of raw ones."""
 
     state: Array
@@ -23,7 +23,7 @@ class Take(NamedTuple):
     instruction: str = ""
 
 
-def write_aloha(folder: Path, takes: Iterable[Take]) -> None:
+def write_aloha(folder: Path, takes: Iterable[DemoEpisode]) -> None:
     import h5py
 
     folder.mkdir(parents=True)
@@ -44,7 +44,7 @@ def _padded(frames: Sequence[bytes]) -> Array:
     return np.stack([np.frombuffer(frame.ljust(width, b"\0"), np.uint8) for frame in frames])
 
 
-def rlds_steps(take: Take) -> Steps:
+def rlds_steps(take: DemoEpisode) -> Steps:
     """Map an episode to RLDS's conventional keys."""
     cameras = {f"observation/{name}": frames for name, frames in take.frames.items()}
     instructions = [take.instruction.encode()] * len(take.action)

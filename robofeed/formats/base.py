@@ -211,7 +211,7 @@ class ScanOptions:
     """How to look for episodes in loose files."""
 
     nested: bool = False
-    """Take the files in the folders below too."""
+    """OutputEpisode the files in the folders below too."""
     episodes: str | None = None
     """A recipe's pattern for the groups of a file that are episodes."""
 

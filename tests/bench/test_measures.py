@@ -10,8 +10,8 @@ import pytest
 
 from robofeed import Episode, open_dataset
 from robofeed.bench import page_cache, sheets, tables, trial
-from robofeed.bench.contenders import CONTENDERS
 from robofeed.bench.copies import find_copy
+from robofeed.bench.formats import BENCH_FORMATS
 from robofeed.bench.loss import Loss, Pair, compare
 from robofeed.bench.readers import READERS, WINDOW_STEPS, Layout
 from robofeed.bench.results import Comparison, Row, figure
@@ -23,7 +23,7 @@ from robofeed.support.text import Table
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import read_card
 
-FORMATS = {contender.name: contender for contender in CONTENDERS}
+FORMATS = {contender.name: contender for contender in BENCH_FORMATS}
 CAMERA = "observations/images/top"
 
 
@@ -120,7 +120,7 @@ def test_a_quick_reader_stops_early(monkeypatch, seconds_a_load, asked, batches,
     reader = SimpleNamespace(trajectory=lambda *_: loads.append(1) or {"action": [0]})
     reader.window, s = reader.trajectory, Settings(max_seconds=asked)
     limits = (s.batches, s.batch_size, s.batch_seconds, s.seconds, s.least_seconds, None)
-    order = trial.Order("", Layout("", "", [], ["action"], {}), [], [0], [(0, 0)], 0, *limits)
+    order = trial.TrialSpec("", Layout("", "", [], ["action"], {}), [], [0], [(0, 0)], 0, *limits)
     assert len(list(trial._batches(reader, order, print))) == batches
     loads.clear()
     assert (trial._windows(reader, order), len(loads)) == (1 / seconds_a_load, windows)

@@ -14,7 +14,7 @@ from robofeed.feed.buffer.activity import Activity, participants, total
 from robofeed.feed.buffer.consumer import Consumer
 from robofeed.feed.buffer.folder import prepare
 from robofeed.feed.buffer.manifest import Manifest
-from robofeed.feed.buffer.producer import Shift, produce
+from robofeed.feed.buffer.producer import ProducerJob, produce
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.plan import make_plan
 from robofeed.feed.source import open_source
@@ -57,7 +57,7 @@ def fill(profile, *, reset=False, plan=None):
     """Do what one worker of `refill --once` does, and give the faults that it met."""
     plan = plan or plan_of(profile)
     with prepare(profile, plan, reset=reset) as own:
-        return produce(Shift(profile.buffer_folder, plan, profile.buffer, 0, own.name, True))
+        return produce(ProducerJob(profile.buffer_folder, plan, profile.buffer, 0, own.name, True))
 
 
 def layout_of(profile):

@@ -4,8 +4,7 @@ from functools import partial
 
 import pytest
 
-from robofeed import open_dataset
-from robofeed.convert import convert
+from robofeed import convert_dataset
 from robofeed.formats.detect import FORMATS, find_dataset
 from robofeed.testing import check_format
 from tests.recipes.generated import make_episode, write_step_records
@@ -25,7 +24,7 @@ def step_records(folder):
 
 def video_store(folder):
     lerobot.write_dataset(source := folder.with_name("source"), (12, 9), "v3.0")
-    convert(open_dataset(source)._table, folder, n_workers=1)
+    convert_dataset(source, folder, n_workers=1)
 
 
 DATASETS = {

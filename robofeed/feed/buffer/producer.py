@@ -29,46 +29,46 @@ _MOST_FAULTS = 1000
 
 
 @dataclass(frozen=True)
-class Shift:
+class ProducerJob:
     """What one worker is to do."""
 
     buffer: Path
     plan: Plan
     settings: BufferSettings
     seed: int
-    employer: str
-    """The participant whose end is the shift's."""
+    owner: str
+    """The participant whose end is the job's."""
     one_pass: bool
     """End after one pass over the chunks, which fills all that was missing."""
 
 
-def produce(shift: Shift) -> list[RobofeedError]:
-    """Work one shift, and give the faults of the episodes that were skipped."""
-    with Activity(shift.buffer, "producer", shift.employer) as activity:
-        return _Producer(shift, activity).work()
+def produce(job: ProducerJob) -> list[RobofeedError]:
+    """Work one job, and give the faults of the episodes that were skipped."""
+    with Activity(job.buffer, "producer", job.owner) as activity:
+        return _Producer(job, activity).work()
 
 
 class _Producer:
-    def __init__(self, shift: Shift, activity: Activity) -> None:
-        self._shift = shift
+    def __init__(self, job: ProducerJob, activity: Activity) -> None:
+        self._job = job
         self._activity = activity
-        self._layout = Manifest.read(shift.buffer).open(shift.buffer)
+        self._layout = Manifest.read(job.buffer).open(job.buffer)
         self._faults: dict[str, RobofeedError] = {}
         self._random = random.Random()
-        self._unclaimed = str(shift.buffer / UNCLAIMED)
+        self._unclaimed = str(job.buffer / UNCLAIMED)
         self._looked = 0.0
         self._dismissed = False
 
     def work(self) -> list[RobofeedError]:
-        shift, counts = self._shift, self._activity.counts
-        counts.update({f"produced/{source.name}": 0 for source in shift.plan.sources})
+        job, counts = self._job, self._activity.counts
+        counts.update({f"produced/{source.name}": 0 for source in job.plan.sources})
         samples = stream_samples(
-            shift.plan,
+            job.plan,
             self._layout.packer,
             encode=self._layout.packs_frames,
-            seed=shift.seed,
-            steps_per_episode=shift.settings.steps_per_episode or _most_steps(shift.settings),
-            next_position=partial(take_next, shift.buffer, POSITION),
+            seed=job.seed,
+            steps_per_episode=job.settings.steps_per_episode or _most_steps(job.settings),
+            next_position=partial(take_next, job.buffer, POSITION),
             report=self._report,
         )
         ready = None
@@ -86,16 +86,16 @@ class _Producer:
             except OSError as error:
                 if error.errno not in DISK_FULL or ready is None:
                     raise
-                if shift.one_pass:
-                    message = f"{shift.buffer}: the disk is full."
+                if job.one_pass:
+                    message = f"{job.buffer}: the disk is full."
                     raise PassingFault(message, fix="Free some space.") from None
                 counts["disk_full"] += 1
                 self._nap(_DOZE_SECONDS)
 
     def _vacancies(self) -> Iterator[Any]:
         """Yield slots that need a sample, chunk by chunk, and sleep while there are few."""
-        layout, one_pass = self._layout, self._shift.one_pass
-        spare = (1 - self._shift.settings.min_fill) * layout.slots
+        layout, one_pass = self._layout, self._job.one_pass
+        spare = (1 - self._job.settings.min_fill) * layout.slots
         # A listing costs the same however few vacancies it finds, so they are left to gather.
         worth_a_pass = max(1.0, min(layout.slots / 32, spare / 8))
         longest, nap = min(5.0, max(0.25, spare / _DRAWS_A_SECOND)), 0.0
@@ -126,7 +126,7 @@ class _Producer:
 
     def _last_request(self) -> int | None:
         """Tell when a consumer last asked for draws. RDT's own trainer never does."""
-        if self._shift.settings.layout == "native":
+        if self._job.settings.layout == "native":
             with suppress(FileNotFoundError):
                 return os.stat(self._unclaimed).st_mtime_ns
         return None
@@ -141,7 +141,7 @@ class _Producer:
     def _is_dismissed(self) -> bool:
         if not self._dismissed and time.monotonic() - self._looked >= _LOOK_SECONDS:
             self._looked = time.monotonic()
-            self._dismissed = not is_alive(self._shift.buffer, self._shift.employer)
+            self._dismissed = not is_alive(self._job.buffer, self._job.owner)
         return self._dismissed
 
     def _report(self, fault: RobofeedError) -> None:

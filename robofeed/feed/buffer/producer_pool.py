@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 from contextlib import ExitStack, suppress
 
 from robofeed.errors import RobofeedError
-from robofeed.feed.buffer.producer import Shift, produce
+from robofeed.feed.buffer.producer import ProducerJob, produce
 from robofeed.support.workers import worker_pool
 
 _GRACE_SECONDS = 2.0
@@ -19,13 +19,13 @@ class _Worker:
         self._held = ExitStack()
         self._pool: Executor | None = None
 
-    def start(self, shift: Shift) -> Outcome:
+    def start(self, job: ProducerJob) -> Outcome:
         if self._pool:
             with suppress(BrokenExecutor):  # It was killed, so a new one takes its place.
-                return self._pool.submit(produce, shift)
+                return self._pool.submit(produce, job)
             self.end()
         self._pool = self._held.enter_context(worker_pool(1))
-        return self._pool.submit(produce, shift)
+        return self._pool.submit(produce, job)
 
     def end(self) -> None:
         """Kill the process. The buffer protocol makes that safe at any moment."""
@@ -39,25 +39,25 @@ class ProducerPool:
     def __init__(self, report: Callable[[list[RobofeedError]], None]) -> None:
         self._report = report
         self._workers: list[_Worker] = []
-        self._running: dict[Outcome, tuple[_Worker, Shift]] = {}
+        self._running: dict[Outcome, tuple[_Worker, ProducerJob]] = {}
 
     @property
     def is_working(self) -> bool:
         return bool(self._running)
 
-    def start(self, shift: Shift, count: int) -> None:
+    def start(self, job: ProducerJob, count: int) -> None:
         self._workers += [_Worker() for _ in range(count - len(self._workers))]
         for worker in self._workers[:count]:
-            self._running[worker.start(shift)] = worker, shift
+            self._running[worker.start(job)] = worker, job
 
     def watch(self, seconds: float) -> int:
         """Wait up to `seconds`. Restart killed workers and return how many; raise any error."""
         killed = 0
         for outcome in wait(self._running, seconds, FIRST_COMPLETED).done:
-            worker, shift = self._running.pop(outcome)
+            worker, job = self._running.pop(outcome)
             if isinstance(outcome.exception(), BrokenExecutor):
                 killed += 1
-                self._running[worker.start(shift)] = worker, shift
+                self._running[worker.start(job)] = worker, job
             else:
                 self._report(outcome.result())
         return killed

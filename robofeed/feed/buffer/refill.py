@@ -12,7 +12,7 @@ from robofeed.errors import DataError, PassingFault, RobofeedError, explain_os_e
 from robofeed.feed.buffer import activity, provenance
 from robofeed.feed.buffer.folder import prepare
 from robofeed.feed.buffer.manifest import Manifest
-from robofeed.feed.buffer.producer import Shift
+from robofeed.feed.buffer.producer import ProducerJob
 from robofeed.feed.buffer.producer_pool import ProducerPool
 from robofeed.feed.buffer.recordings import Recordings
 from robofeed.feed.source import SampleSource
@@ -127,7 +127,7 @@ class Refill:
                 self._recordings.renew(self._n_workers)
             self._failed, began = True, time.monotonic()
             try:
-                self._shift(done, one_pass, should_stop, on_produced)
+                self._job(done, one_pass, should_stop, on_produced)
             except (OSError, PassingFault) as error:
                 if not is_passing(error):
                     raise
@@ -151,7 +151,7 @@ class Refill:
             raise error
         done.warn_once("fault", f"{fault.message} Trying again.")
 
-    def _shift(
+    def _job(
         self,
         done: Round,
         one_pass: bool,
@@ -168,18 +168,18 @@ class Refill:
             _log.warning("Recordings have changed or gone; their samples stay until drawn.")
         cost = profile.buffer.slots * (plan.sample_bytes / _BYTES_A_SECOND + _SECONDS_A_SAMPLE)
         workers = count_workers(self._n_workers, seconds=cost if one_pass else float("inf"))
-        employer = activity.Activity(buffer, "producer")
-        shift = Shift(buffer, plan, profile.buffer, self._seed, employer.name, one_pass)
+        owner = activity.Activity(buffer, "producer")
+        job = ProducerJob(buffer, plan, profile.buffer, self._seed, owner.name, one_pass)
         read = last_kill = retired = float("-inf")
         fruitless = 0
         try:
-            with employer:
-                producers.start(shift, workers)
+            with owner:
+                producers.start(job, workers)
                 while producers.is_working and not should_stop():
                     killed, now = producers.watch(_POLL_SECONDS), time.monotonic()
                     if killed or on_produced or now - read >= _READ_SECONDS:
                         before, read = done.produced, now
-                        self._read_counters(done, employer.name)
+                        self._read_counters(done, owner.name)
                         if done.produced > before or now - last_kill > _HEALTHY_SECONDS:
                             fruitless = 0
                     if killed:
@@ -201,12 +201,12 @@ class Refill:
                         break
         finally:
             producers.join()
-            self._read_counters(done, employer.name)
+            self._read_counters(done, owner.name)
 
-    def _read_counters(self, done: Round, employer: str) -> None:
+    def _read_counters(self, done: Round, owner: str) -> None:
         buffer = self.profile.buffer_folder
         for worker in activity.participants(buffer, "producer"):
-            if worker.job == employer:
+            if worker.job == owner:
                 done.by_worker[worker.name] = worker.counts["produced"]
                 self._unheard = {n for n in self._unheard if not worker.counts[f"produced/{n}"]}
                 self._report(worker.faults)

@@ -11,8 +11,16 @@ from typing import Any
 import h5py
 import numpy as np
 
-from robofeed.formats.writing.base import COPY, Plan, Schema, Slot, Take, Target, can_copy
-from robofeed.formats.writing.feeds import Feed
+from robofeed.formats.writing.base import (
+    COPY,
+    BatchPosition,
+    FrameSource,
+    OutputEpisode,
+    Plan,
+    Schema,
+    Target,
+    can_copy,
+)
 from robofeed.formats.writing.values import RAGGED, SPOOL_BYTES, Kind
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
@@ -60,7 +68,9 @@ class Hdf5(Target):
             return COPY if can_copy(camera, frames, order) else "png"
         return "raw"
 
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> None:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> None:
         for take in takes:
             file = out / f"episode_{take.number}.hdf5"
             try:
@@ -73,7 +83,7 @@ class Hdf5(Target):
                 raise OSError(number, os.strerror(number), str(file)) from error
 
 
-def _write_episode(root: h5py.File, take: Take, scratch: Path) -> None:
+def _write_episode(root: h5py.File, take: OutputEpisode, scratch: Path) -> None:
     root.require_group(_IMAGES)
     for key, values in take.arrays.items():
         root[key] = _storable(values)
@@ -94,7 +104,7 @@ def _write_episode(root: h5py.File, take: Take, scratch: Path) -> None:
         root.attrs[key] = _storable(values)
 
 
-def _write_raw(root: h5py.File, key: str, feed: Feed, steps: int) -> None:
+def _write_raw(root: h5py.File, key: str, feed: FrameSource, steps: int) -> None:
     dataset = None
     for step in range(steps):
         pixels = feed.pixels(step)
@@ -105,7 +115,7 @@ def _write_raw(root: h5py.File, key: str, feed: Feed, steps: int) -> None:
         dataset.id.write_direct_chunk((step, *[0] * pixels.ndim), pixels.tobytes())
 
 
-def _write_encoded(root: h5py.File, key: str, feed: Feed, scratch: Path) -> list[int]:
+def _write_encoded(root: h5py.File, key: str, feed: FrameSource, scratch: Path) -> list[int]:
     with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
         lengths = [spool.write(frame) for frame in feed.encoded()]
         width = max(lengths)  # The longest frame sets the width of every row.

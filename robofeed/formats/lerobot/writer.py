@@ -16,7 +16,14 @@ import pyarrow.parquet as pq
 from robofeed.formats.lerobot import writer_stats as stats
 from robofeed.formats.lerobot.columns import to_array
 from robofeed.formats.lerobot.writer_files import NUMBERING, column_kinds, open_files, video_keys
-from robofeed.formats.writing.base import Finished, Plan, Schema, Slot, Take, Target
+from robofeed.formats.writing.base import (
+    BatchPosition,
+    Finished,
+    OutputEpisode,
+    Plan,
+    Schema,
+    Target,
+)
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
@@ -100,7 +107,9 @@ class _LeRobot(Target):
             return frames.codec
         return super().treatment(camera, frames, schema)
 
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> Record:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> Record:
         episodes: list[Record] = []
         colours: dict[str, Array] = {}
         for place, run in groupby(takes, partial(self._place, slot)):
@@ -143,7 +152,7 @@ class _LeRobot(Target):
         (out / "meta/stats.json").write_text(json.dumps(summary, indent=4))
 
     @abstractmethod
-    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+    def _place(self, slot: BatchPosition, take: OutputEpisode) -> dict[str, int]:
         """Return the numbers in the paths of an episode's files."""
 
     @abstractmethod
@@ -179,7 +188,7 @@ class LeRobot3(_LeRobot):
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
-    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+    def _place(self, slot: BatchPosition, take: OutputEpisode) -> dict[str, int]:
         return {"chunk_index": slot.number // _CHUNK, "file_index": slot.number % _CHUNK}
 
     def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
@@ -201,7 +210,7 @@ class LeRobot2(_LeRobot):
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
-    def _place(self, slot: Slot, take: Take) -> dict[str, int]:
+    def _place(self, slot: BatchPosition, take: OutputEpisode) -> dict[str, int]:
         return {"episode_chunk": take.number // _CHUNK, "episode_index": take.number}
 
     def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:

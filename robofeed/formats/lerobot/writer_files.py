@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from robofeed.errors import DataError
 from robofeed.formats.lerobot import writer_stats as stats
 from robofeed.formats.writing import video
-from robofeed.formats.writing.base import Plan, Take
+from robofeed.formats.writing.base import OutputEpisode, Plan
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Array
 
@@ -56,7 +56,7 @@ class FileWriter:
         self._plan = plan
         self._frames = 0
 
-    def add(self, take: Take, colours: dict[str, Array]) -> dict[str, Any]:
+    def add(self, take: OutputEpisode, colours: dict[str, Array]) -> dict[str, Any]:
         """Write an episode, add its pixel histograms to `colours`, and return its metadata."""
         kinds, columns = column_kinds(self._plan), self._columns(take)
         for key in ("observation.state", "action"):
@@ -86,7 +86,7 @@ class FileWriter:
             "stats": summary,
         }
 
-    def _columns(self, take: Take) -> dict[str, Array]:
+    def _columns(self, take: OutputEpisode) -> dict[str, Array]:
         steps = np.arange(take.steps)
         return {
             **{k: v[:, 0] if v.shape[1:] == (1,) else v for k, v in take.arrays.items()},
@@ -97,7 +97,7 @@ class FileWriter:
             "task_index": np.array([self._plan.tasks[task] for task in take.tasks]),
         }
 
-    def _write_rows(self, take: Take, columns: Mapping[str, Array]) -> None:
+    def _write_rows(self, take: OutputEpisode, columns: Mapping[str, Array]) -> None:
         feeds = {key: feed for key, feed in take.feeds.items() if key not in self._tracks}
         images: dict[str, list[dict[str, Any]]] = {key: [] for key in feeds}
         start = size = 0
@@ -111,7 +111,7 @@ class FileWriter:
                 self._rows.write_table(pa.table(table, self._rows.schema))
                 images, start, size = {key: [] for key in feeds}, step + 1, 0
 
-    def _film(self, key: str, take: Take, sampled: set[int]) -> Iterator[Array]:
+    def _film(self, key: str, take: OutputEpisode, sampled: set[int]) -> Iterator[Array]:
         """Add a camera's frames to its video, if it has one, and yield the sampled ones."""
         for step in range(take.steps) if key in self._tracks else sorted(sampled):
             pixels = take.feeds[key].pixels(step)

@@ -9,8 +9,16 @@ import numpy as np
 
 from robofeed.errors import DataError
 from robofeed.formats.rlds import tfds
-from robofeed.formats.writing.base import COPY, Finished, Plan, Schema, Slot, Take, Target
-from robofeed.formats.writing.feeds import Feed
+from robofeed.formats.writing.base import (
+    COPY,
+    BatchPosition,
+    Finished,
+    FrameSource,
+    OutputEpisode,
+    Plan,
+    Schema,
+    Target,
+)
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Camera
 from robofeed.images.recoding import Frames
@@ -34,7 +42,9 @@ class Rlds(Target):
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
         return "zlib" if camera.depth else super().treatment(camera, frames, schema)
 
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> int:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> int:
         name = tfds.shard_name(_name(plan.name), _name(slot.split), *slot[2:])
         (out / tfds.VERSION).mkdir()
         count = 0
@@ -67,14 +77,14 @@ class Rlds(Target):
         tfds.write_description(out / tfds.VERSION, _name(plan.name), steps, once, splits)
 
 
-def _steps(take: Take) -> dict[str, tfds.Values]:
+def _steps(take: OutputEpisode) -> dict[str, tfds.Values]:
     rows = np.arange(take.steps)
     flags = dict(zip(_FLAGS, (rows == 0, rows == take.steps - 1, rows < 0), strict=True))
     frames = {key: _frames(feed, take.steps) for key, feed in take.feeds.items()}
     return {**flags, _INSTRUCTION: np.array(take.tasks, object), **take.arrays, **frames}
 
 
-def _frames(feed: Feed, steps: int) -> Iterable[bytes]:
+def _frames(feed: FrameSource, steps: int) -> Iterable[bytes]:
     if not feed.camera.depth:
         return feed.encoded()
     return (zlib.compress(feed.pixels(step).tobytes(), 1) for step in range(steps))

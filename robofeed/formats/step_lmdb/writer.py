@@ -12,11 +12,11 @@ from robofeed.formats.step_lmdb import tensors
 from robofeed.formats.store.copying import lmdb_fault
 from robofeed.formats.writing.base import (
     COPY,
+    BatchPosition,
     Finished,
+    OutputEpisode,
     Plan,
     Schema,
-    Slot,
-    Take,
     Target,
     can_copy,
     depth_name,
@@ -54,7 +54,9 @@ class StepLmdb(Target):
             return COPY if can_copy(camera, frames) else "png"
         return COPY if camera.codec == "jpeg" and can_copy(camera, frames) else "jpeg"
 
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> int:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> int:
         steps = 0
         with (out.parent / _PAIRS).open("wb") as file:
             for take in takes:
@@ -77,7 +79,7 @@ class StepLmdb(Target):
             raise lmdb_fault(error, out) from error
 
 
-def _pairs(take: Take) -> Iterator[tuple[str, bytes]]:
+def _pairs(take: OutputEpisode) -> Iterator[tuple[str, bytes]]:
     number, first = take.number, take.first_step
     yield f"inst_{number}", _plain(take.instruction)
     yield f"episode_start_{number}", _plain(first)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from robofeed.formats.base import Recording
-from robofeed.formats.store.copying import stored_frame
+from robofeed.formats.store.copying import kept_video, stored_frame
 from robofeed.images import frames
 from robofeed.images.frames import Camera, Frame
 from robofeed.images.recoding import Frames
@@ -17,7 +17,7 @@ def find_difference(source: Recording, stored: Recording, settings: Frames) -> s
     return (
         compare_arrays(source, stored)
         or compare_metadata(source, stored)
-        or compare_frames(source, stored, settings)
+        or compare_frames(source, stored, settings, decode=True)
     )
 
 
@@ -36,7 +36,10 @@ def compare_metadata(source: Recording, stored: Recording) -> str | None:
     return None if unlike is None else f"the attribute '{unlike}'"
 
 
-def compare_frames(source: Recording, stored: Recording, settings: Frames) -> str | None:
+def compare_frames(
+    source: Recording, stored: Recording, settings: Frames, *, decode: bool = False
+) -> str | None:
+    """Without `decode`, video whose packets are equal is taken to be equal."""
     if list(source.cameras) != list(stored.cameras):
         return "its list of cameras"
     for camera, copy in zip(source.cameras.values(), stored.cameras.values(), strict=True):
@@ -44,7 +47,11 @@ def compare_frames(source: Recording, stored: Recording, settings: Frames) -> st
         arranged = (camera.channel_order, camera.flip) == (copy.channel_order, copy.flip)
         if count != stored.frame_count(copy) or not arranged:
             return f"the camera '{camera.name}'"
-        for row in range(0 if settings.codec == "link" else count):
+        if settings.codec == "link" or (
+            not decode and _same_packets(source, stored, camera, settings)
+        ):
+            continue
+        for row in range(count):
             wanted = stored_frame(source, camera, row, settings)
             if not _same_frame(wanted, stored.frame(copy, row), camera):
                 return f"frame {row} of '{camera.name}'"
@@ -68,6 +75,14 @@ def same(one: Any, other: Any) -> bool:
 def _first_unlike(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> str | None:
     unlike = (key for key in ours if key not in theirs or not same(ours[key], theirs[key]))
     return next(unlike, next((key for key in theirs if key not in ours), None))
+
+
+def _same_packets(source: Recording, stored: Recording, camera: Camera, settings: Frames) -> bool:
+    ours, theirs = (kept_video(recording, camera, settings) for recording in (source, stored))
+    if not (ours and theirs and ours.describe() == theirs.describe()):
+        return False
+    pairs = zip(ours.packets, theirs.packets, strict=True)
+    return all(ours.read(a.offset, a.size) == theirs.read(b.offset, b.size) for a, b in pairs)
 
 
 def _same_frame(wanted: Frame, found: Frame, camera: Camera) -> bool:

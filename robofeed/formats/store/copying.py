@@ -28,7 +28,7 @@ from robofeed.support.files import sync
 from robofeed.support.packing import Description
 
 if TYPE_CHECKING:
-    from robofeed.formats.store.video import EpisodeVideo as Footage
+    from robofeed.formats.store.video import EpisodeVideo
 
 _WORTH_COMPRESSING_BYTES = 64 << 10
 
@@ -105,7 +105,7 @@ class ShardDraft:
         stored: dict[str, Any] = {"camera": asdict(camera), "frames": count}
         if settings.codec == "link":
             return stored
-        if footage := kept_footage(recording, camera, settings):
+        if footage := kept_video(recording, camera, settings):
             stored["video"] = self._put_json(footage.describe())
             items = (footage.read(packet.offset, packet.size) for packet in footage.packets)
         else:
@@ -146,15 +146,15 @@ def lmdb_fault(error: Exception, folder: Path) -> Exception:
     )
 
 
-def kept_footage(recording: Recording, camera: Camera, settings: Frames) -> "Footage | None":
+def kept_video(recording: Recording, camera: Camera, settings: Frames) -> "EpisodeVideo | None":
     """Give the packets of a camera that stays video."""
     if not (frames.is_video(camera) and settings.codec == "keep" and settings.keeps_size(camera)):
         return None
     if isinstance(recording, StoredRecording):
         return recording.footage(camera)
-    from robofeed.formats.store.video import find_footage
+    from robofeed.formats.store.video import find_video
 
-    return find_footage(recording, camera)
+    return find_video(recording, camera)
 
 
 def stored_camera(camera: Camera, settings: Frames) -> Camera:

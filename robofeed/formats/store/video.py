@@ -66,7 +66,7 @@ class EpisodeVideo:
         return self._depth.millimetres(pixels) if self._depth else pixels
 
 
-def find_footage(recording: Recording, camera: Camera) -> EpisodeVideo | None:
+def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
     """Return a camera's packets, or None unless they decode the same outside their container."""
     count, reader = recording.frame_count(camera), recording.part.reader
     if not count:

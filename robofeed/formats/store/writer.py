@@ -64,7 +64,7 @@ class StoreEditor:
         return StoreIndex.read(self.store, self.manifest, self.index)
 
     def reindex(self) -> None:
-        """Take the manifest's changes into `index`, whose rows get new numbers."""
+        """OutputEpisode the manifest's changes into `index`, whose rows get new numbers."""
         index = self.read_index()
         shard, hints, digests = numbers(index.rows["shard"]), {}, {}
         added = [n for n, each in enumerate(index.shards) if each in self._added]

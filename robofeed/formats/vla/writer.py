@@ -12,7 +12,7 @@ from av.container import OutputContainer
 from av.stream import Stream
 
 from robofeed.formats.writing import video
-from robofeed.formats.writing.base import Plan, Schema, Slot, Take, Target
+from robofeed.formats.writing.base import BatchPosition, OutputEpisode, Plan, Schema, Target
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
 
@@ -37,13 +37,15 @@ class Vla(Target):
     def treatment(self, camera: Camera, frames: Frames, schema: Schema) -> str:
         return "raw" if camera.depth else frames.codec if frames.codec in video.CODECS else "ffv1"
 
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> None:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> None:
         for take in takes:
             with av.open(str(out / f"output_{take.number}.vla"), "w", format="matroska") as file:
                 _write_episode(file, take)
 
 
-def _write_episode(file: OutputContainer, take: Take) -> None:
+def _write_episode(file: OutputContainer, take: OutputEpisode) -> None:
     rate = Fraction(take.control_hz or _RATE).limit_denominator(1001)
     arrays = {
         **take.arrays,

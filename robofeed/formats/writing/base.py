@@ -2,13 +2,12 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from robofeed.errors import UsageError
-from robofeed.formats.writing.feeds import Feed
 from robofeed.formats.writing.values import Kind
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
@@ -30,8 +29,30 @@ class Schema:
     """At their output size."""
 
 
+class FrameSource(Protocol):
+    """One camera of an episode, read a frame at a time."""
+
+    @property
+    def camera(self) -> Camera: ...
+
+    @property
+    def settings(self) -> Frames: ...
+
+    @property
+    def treatment(self) -> str:
+        """`COPY`, or the codec to encode with."""
+
+    def pixels(self, step: int) -> Array:
+        """Give upright RGB, or depth as [H, W, 1], at the size that is written."""
+
+    def encode(self, step: int) -> bytes:
+        """Give a frame as a JPEG or PNG, or as a TIFF where depth needs one."""
+
+    def encoded(self) -> Iterator[bytes]: ...
+
+
 @dataclass(frozen=True)
-class Take:
+class OutputEpisode:
     """One episode to write, under the target's keys. Text is `str`; binary values are `bytes`."""
 
     number: int
@@ -44,10 +65,10 @@ class Take:
     control_hz: float | None
     arrays: Mapping[str, Array]
     attributes: Mapping[str, Array]
-    feeds: Mapping[str, Feed]
+    feeds: Mapping[str, FrameSource]
 
 
-class Slot(NamedTuple):
+class BatchPosition(NamedTuple):
     """A batch's index in the dataset and in its split."""
 
     number: int
@@ -72,7 +93,7 @@ class Plan:
 class Finished(NamedTuple):
     """A batch that has been written."""
 
-    slot: Slot
+    slot: BatchPosition
     folder: Path
     """The batch's scratch folder."""
 
@@ -143,7 +164,9 @@ class Target(ABC):
         return "rgb"
 
     @abstractmethod
-    def write(self, takes: Iterable[Take], out: Path, slot: Slot, plan: Plan) -> Any:
+    def write(
+        self, takes: Iterable[OutputEpisode], out: Path, slot: BatchPosition, plan: Plan
+    ) -> Any:
         """Write a batch's files below `out`, and return a JSON value for `finish`.
 
         Scratch files go in the folder above `out`.

@@ -12,18 +12,16 @@ from robofeed.images.recoding import Frames
 
 
 @dataclass(frozen=True)
-class Feed:
-    """One camera over the steps of one episode."""
+class CameraFrames:
+    """One camera over the steps of one episode: the `FrameSource` that writers are given."""
 
     episode: EpisodeReader
     camera: Camera
     settings: Frames
     treatment: str
-    """`copy`, or the codec to encode with."""
     order: ChannelOrder = "rgb"
 
     def pixels(self, step: int) -> Array:
-        """Give upright RGB, or depth as [H, W, 1], at the size that is written."""
         recording, camera = self.episode.recording, self.camera
         row = int(self.episode.camera_rows(camera)[step])
         pixels = self.episode.pixels(camera, row)
@@ -38,7 +36,6 @@ class Feed:
         return pixels
 
     def encoded(self) -> Iterator[bytes]:
-        """Yield each frame as a JPEG or PNG, or as a TIFF where depth needs one."""
         return map(self.encode, range(len(self.episode)))
 
     def encode(self, step: int) -> bytes:

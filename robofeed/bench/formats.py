@@ -5,7 +5,7 @@ from typing import NamedTuple
 OURS = "robofeed"
 
 
-class Contender(NamedTuple):
+class BenchFormat(NamedTuple):
     """A benchmarked format and its write settings."""
 
     name: str
@@ -19,11 +19,11 @@ class Contender(NamedTuple):
     library: str | None
 
 
-CONTENDERS = (
-    Contender("RLDS", "RLDS", "rlds", "rlds", "keep", "TFDS"),
-    Contender("VLA", "VLA", "vla", "vla", "av1", "Robo-DM"),
-    Contender("FFV1", "FFV1", "ffv1", "vla", "keep", "Robo-DM"),
-    Contender("HDF5", "HDF5", "hdf5", "hdf5", "keep", "h5py"),
-    Contender("LeRobot", "HF", "hf", "lerobot", "av1", "LeRobot"),
-    Contender("Store", "Store", "store", "store", "keep", None),
+BENCH_FORMATS = (
+    BenchFormat("RLDS", "RLDS", "rlds", "rlds", "keep", "TFDS"),
+    BenchFormat("VLA", "VLA", "vla", "vla", "av1", "Robo-DM"),
+    BenchFormat("FFV1", "FFV1", "ffv1", "vla", "keep", "Robo-DM"),
+    BenchFormat("HDF5", "HDF5", "hdf5", "hdf5", "keep", "h5py"),
+    BenchFormat("LeRobot", "HF", "hf", "lerobot", "av1", "LeRobot"),
+    BenchFormat("Store", "Store", "store", "store", "keep", None),
 )
