@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 
-.PHONY: demo install test test-install test-lowest lint schemas bench
+.PHONY: demo install test test-quick test-install test-lowest lint schemas bench
 
 demo: $(INSTALLED)
 	$(BIN)/robofeed demo
@@ -14,6 +14,10 @@ install: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q robofeed flows tasks
 	$(BIN)/pytest -n 2 --dist worksteal --durations=10
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m compileall -q robofeed flows tasks
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 test-install:
 	PYTHON=$(PYTHON) .ci/check-install $(FROM)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -15,13 +16,26 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
+# Every core has a pytest worker already, and idle threads of NumPy and torch would spin on them.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.extras", "tests.support.flows", "tests.support.s3"]
+pytest_plugins = [f"tests.support.{name}" for name in ("extras", "flows", "s3", "slow")]
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the imported libraries out of every garbage collection, which would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,6 +9,7 @@ from robofeed.demo.reach import takes
 
 
 def test_the_demo_learns_from_its_cameras_and_a_second_run_reuses_its_work(lab):
+    lab.fork = None
     done = lab.run("robofeed", "demo")
     assert done.stderr.startswith("This run is on generated demo data")
     losses = re.search(r"held-out episodes: ([\d.]+), against ([\d.]+) for", done.stdout)

@@ -42,6 +42,7 @@ def test_a_killed_run_leaves_no_server_and_no_worker(lone_lab):
 
 def test_a_server_started_on_a_wrong_guess_touches_nothing_and_sigterm_ends_the_run(lab):
     write_dataset(lab.folder / "data")
+    lab.fork = None
     (lab.folder / ".env").write_text(f"PREFECT_API_URL={lab.env.pop('PREFECT_API_URL')}\n")
     lab.env["PREFECT_HOME"] = str(lab.folder / "home")
     with lab.start("robofeed", "refill", "--profile", lab.profile()) as refill:

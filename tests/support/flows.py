@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -20,9 +21,18 @@ import httpx
 import psutil
 import pytest
 
+from tests.support.forking import fork_server
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 PATIENCE = 240
 
+_READ_AT_START = re.compile("LD_|PYTHON|PREFECT_LOGGING_")
+_SHARED_SERVER = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Under 1, the server spins.
+    # No flow uses a block, and registering them imports every Prefect integration.
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+}
 _port_claims = []
 
 
@@ -31,7 +41,7 @@ def eventually(probe, what):
     deadline = time.monotonic() + PATIENCE
     while not (found := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return found
 
 
@@ -107,10 +117,14 @@ class Running:
 
 
 class Lab:
-    """A working directory. Its runs go to the server at `api`, where it sees no older ones."""
+    """A working directory. Its runs go to the server at `api`, where it sees no older ones.
 
-    def __init__(self, folder, home, api=None):
+    With `fork`, `robofeed` starts with Prefect imported. Set it to None to test a cold start.
+    """
+
+    def __init__(self, folder, home, api=None, fork=None):
         self.folder = folder
+        self.fork = fork
         self.api = api
         self._since = datetime.now(UTC).isoformat()
         self.env = {
@@ -132,15 +146,14 @@ class Lab:
 
     def run(self, *command, status=0, env=None):
         """Run a command, and check its exit status and that it shows no traceback."""
-        done = subprocess.run(
-            list(map(str, command)),
-            cwd=self.folder,
-            env={**self.env, **(env or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=2 * PATIENCE,
-        )
+        with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
+            process = self._spawn(command, env, out, err)
+            try:
+                process.wait(2 * PATIENCE)
+            finally:
+                process.kill()
+            shown = (Path(file.name).read_text() for file in (out, err))
+            done = subprocess.CompletedProcess(command, process.returncode, *shown)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stdout + done.stderr, done.stdout + done.stderr
         return done
@@ -148,15 +161,7 @@ class Lab:
     @contextmanager
     def start(self, *command, env=None):
         with tempfile.NamedTemporaryFile() as file:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                cwd=self.folder,
-                env={**self.env, **(env or {})},
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-                start_new_session=True,
-            )
+            process = self._spawn(command, env, file, file)
             try:
                 yield Running(process, file)
             finally:
@@ -166,6 +171,15 @@ class Lab:
                 except subprocess.TimeoutExpired:
                     process.kill()
                     raise
+
+    def _spawn(self, command, env, stdout, stderr):
+        words = list(map(str, command))
+        place = {"cwd": self.folder, "env": {**self.env, **(env or {})}}
+        changed = [name for name, text in place["env"].items() if os.environ.get(name) != text]
+        if self.fork and words[0] == "robofeed" and not any(map(_READ_AT_START.match, changed)):
+            return self.fork(words[1:], **place, stdout=stdout, stderr=stderr)
+        files = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen(words, **place, **files, start_new_session=True)
 
     def ask(self, path, body=None):
         return _http().post(f"{self.api}/{path}", json=body or {}).raise_for_status().json()
@@ -211,6 +225,11 @@ class Lab:
         self.ask(f"flow_runs/{flow_run['id']}/set_state", {"state": {"type": "CANCELLING"}})
 
 
+def _shared_by_workers(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session")
 def _serving(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("served"), tmp_path_factory.mktemp("prefect"))
@@ -218,12 +237,16 @@ def _serving(tmp_path_factory):
     port, settings = free_port(), lab.folder / "prefect.toml"
     settings.write_text(settings.read_text().replace("4200", str(port)))
     lab.api = f"http://127.0.0.1:{port}/api"
-    with lab.start("robofeed", "serve") as serve:
+    home = Path(lab.env["PREFECT_HOME"])
+    lab.fresh_database = _shared_by_workers(tmp_path_factory) / "prefect.db"
+    with suppress(FileNotFoundError):  # Only the first server migrates a database.
+        shutil.copy(lab.fresh_database, home)
+    with lab.start("robofeed", "serve", env=_SHARED_SERVER) as serve:
         serve.wait_for("Stop with Ctrl-C")
         lab.greeting = serve.output
-        lab.fresh_database = tmp_path_factory.mktemp("database") / "prefect.db"
-        with closing(sqlite3.connect(f"{lab.env['PREFECT_HOME']}/prefect.db", PATIENCE)) as live:
-            live.execute("VACUUM INTO ?", [str(lab.fresh_database)])
+        with closing(sqlite3.connect(home / "prefect.db", PATIENCE)) as live:
+            live.execute("VACUUM INTO ?", [str(home / "fresh.db")])
+        (home / "fresh.db").replace(lab.fresh_database)
         yield lab
 
 
@@ -235,10 +258,16 @@ def served(_serving):
     return lab
 
 
+@pytest.fixture(scope="session")
+def _fork(tmp_path_factory):
+    with fork_server(tmp_path_factory.mktemp("forks")) as fork:
+        yield fork
+
+
 @pytest.fixture
-def lab(_serving, tmp_path):
+def lab(_fork, _serving, tmp_path):
     """An empty folder whose runs go to the tests' shared server."""
-    return Lab(tmp_path, _serving.env["PREFECT_HOME"], _serving.api)
+    return Lab(tmp_path, _serving.env["PREFECT_HOME"], _serving.api, _fork)
 
 
 @pytest.fixture
@@ -254,8 +283,7 @@ def demo_data(tmp_path_factory):
     """The demo's episodes, generated once for all of pytest's workers. Only to be read."""
     from robofeed.demo.episodes import ensure_episodes
 
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "demo-data"
+    folder = _shared_by_workers(tmp_path_factory) / "demo-data"
     ensure_episodes(folder)
     return folder
 
