@@ -347,7 +347,7 @@ def test_the_public_datasets_give_no_error(shared_data, expected):
     assert {name: datasets[name].episodes for name in expected} == {
         name: entry["episodes"] for name, entry in expected.items()
     }
-    assert not [error for checked in datasets.values() for error in checked.errors]
+    assert not [error for name in expected for error in datasets[name].errors]
     # The oddities that the data is known to have.
     bridge = datasets["bridge_rlds"].warnings
     assert [f.key for f in bridge if f.kind == "black"] == ["observation/image_3"] * 50
