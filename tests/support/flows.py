@@ -28,7 +28,7 @@ PATIENCE = 240
 
 _READ_AT_START = re.compile("LD_|PYTHON|PREFECT_LOGGING_")
 _SHARED_SERVER = {
-    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.5",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Under 1, the server spins.
     # No flow uses a block, and registering them imports every Prefect integration.
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
