@@ -104,6 +104,11 @@ def publish(
             f"The store also holds {counted(len(alone), 'episode')} that the source no longer "
             f"has, such as {min(alone)}. If files were thrown out as bad, `exclude` these."
         )
+    if alone and manifest.dropped and not len(found.source.kept):
+        warnings.append(
+            "Its other episodes have moved, and these still count as a dataset with a whole "
+            "`weight`. Lower that in the profile, or `exclude` them."
+        )
     for warning in warnings:
         _log.warning("%s: %s", found.source.name, warning)
     return warnings

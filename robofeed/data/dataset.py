@@ -203,7 +203,8 @@ def table_of(episodes: Sequence[Episode]) -> EpisodeTable:
 
 
 def public_table(table: EpisodeTable, *, dropped: bool) -> pa.Table:
-    rows = table.listing.rows if dropped else table.listing.rows.filter(table.kept)
+    rows = table.listing.rows.select(["id", "steps", "splits", "file", "reason"])
+    rows = rows if dropped else rows.filter(table.kept)
     kinds = rows["splits"].unique()
     splits: list[list[str]] = [
         text.split(SPLIT_SEPARATOR) if text else [] for text in kinds.to_pylist()

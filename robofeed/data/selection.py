@@ -197,7 +197,9 @@ def is_link(table: EpisodeTable) -> Mask:
 
 def is_retained(table: EpisodeTable) -> Mask:
     """Mark the stored episodes that are named `ID@DIGEST8`."""
-    return numbers(pc.match_substring_regex(table["id"], RETAINED))
+    retained = numbers(pc.equal(pc.binary_slice(table["id"].cast("binary"), -9, -8), b"@")).copy()
+    retained[retained] = numbers(pc.match_substring_regex(table["id"].filter(retained), RETAINED))
+    return retained
 
 
 def _include(table: EpisodeTable, patterns: Sequence[str]) -> tuple[EpisodeTable, Mask]:

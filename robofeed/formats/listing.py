@@ -92,9 +92,7 @@ def in_source_order(rows: pa.Table) -> pa.Table:
         keys |= {f"{name} key": natural_keys(rows[name]).combine_chunks(), name: rows[name]}
     order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
     del keys
-    for name in rows.column_names:  # One at a time, to need little more memory than the table.
-        rows = with_column(rows, name, rows[name].take(order))
-    return rows
+    return rows.take(order)
 
 
 def _rows(parts: Iterable[Part], origins: list[Origin]) -> Iterator[tuple[Any, ...]]:

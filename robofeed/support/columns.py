@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _TO_ARROW = {code: code + 0x102200 for code in range(0xDC80, 0xDD00)}
 _FROM_ARROW = {new: old for old, new in _TO_ARROW.items()}
 _GLOB_TOKEN = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 _PATTERNS_A_REGEX = 200
-_CHUNK = 1 << 16
+_CHUNK = 1 << 14
 
 
 def to_arrow(text: str) -> str:
@@ -61,18 +62,20 @@ def is_among(column: pa.Array, among: Sequence[str]) -> Mask:
     return positions(column, text_column(among)) >= 0 if among else np.zeros(len(column), bool)
 
 
-def natural_keys(column: pa.Array) -> pa.Array:
+def natural_keys(column: pa.ChunkedArray) -> pa.Array:
     """Make keys that sort `episode_2` before `episode_10`, as `natural_key` does.
 
     Each number becomes a zero byte, its count of digits, and its digits without leading zeros.
     """
     chunks = (column[start : start + _CHUNK] for start in range(0, len(column), _CHUNK))
-    return pa.chunked_array(map(_natural_keys, chunks), pa.binary())
+    with ThreadPoolExecutor(2) as threads:
+        return pa.chunked_array(threads.map(_natural_keys, chunks), pa.binary())
 
 
-def _natural_keys(column: pa.Array) -> pa.Array:
-    data = np.frombuffer("".join(f"{name}\0" for name in column.to_pylist()).encode(), np.uint8)
-    edges = np.diff((data - 48 < 10).astype(np.int8), prepend=0)
+def _natural_keys(column: pa.ChunkedArray) -> pa.Array:
+    ended = pc.binary_join_element_wise(column, "", "\0").combine_chunks()
+    data = np.frombuffer(ended.buffers()[2], np.uint8, pc.sum(pc.binary_length(ended)).as_py())
+    edges = np.diff((data - 48 < 10).view(np.int8), prepend=np.int8(0))
     starts, stops = np.flatnonzero(edges == 1), np.flatnonzero(edges == -1)
     keep, first = data != 0, starts.copy()
     while len(zeros := np.flatnonzero(data[first] == 48)):

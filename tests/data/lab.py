@@ -52,10 +52,10 @@ class Lab:
         return run_statistics(request, Runner())
 
     def fed(self, **keys):
-        """Give the take of each episode that one pass of the loader's samples comes from."""
+        """Give the take of each episode that the loader's samples come from."""
         profile = robofeed.load_profile(self.profile(**keys))
         samples = MixtureSamples(profile, False, None, None)
-        drawn = (samples[index] for index in range(len(samples)))
+        drawn = (samples[index] for index in range(2 * len(samples)))
         return {f"{s['dataset']}/{s['episode']}": int(s["state"][0, 0]) for s in drawn}
 
     def opened(self, **keys):

@@ -71,8 +71,10 @@ class History:
         copy.rename(self.lab.data)
 
     def delete(self):
-        (self.lab.data / (name := self.any_file())).unlink()
-        del self.files[name]
+        # A renamed dataset's store could be left with only a short episode, which is an error.
+        if self.files[name := self.any_file()] not in self.short:
+            (self.lab.data / name).unlink()
+            del self.files[name]
 
     def exclude(self):
         name = self.rng.choice(
@@ -114,7 +116,7 @@ class History:
             assert bool(rows[name]["reason"]) == (take in self.short or name not in self.files)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("N", 8))))
+@pytest.mark.parametrize("seed", range(8))
 def test_every_feed_and_stage_names_the_same_episodes_each_once(tmp_path, seed):
     history = History(tmp_path, seed)
     history.convert()

@@ -91,18 +91,25 @@ class StoreIndex:
             kept = with_column(known.rows, "shard", shard)
             tables.append(kept if (shard >= 0).all() else kept.filter(shard >= 0))
         rows = pa.concat_tables(tables or [_parse(b'{"blocks":[],"episodes":[]}', 0, history)[1]])
-        del tables
-        index = cls(store, tuple(manifest.shards), blocks, rows)
-        if (renamed := index._renamed(manifest.renamed)) is not None:
+        del tables, known
+        if (renamed := _renamed(rows, manifest)) is not None:
             rows, is_sorted = with_column(rows, "id", renamed), False
-        return replace(index, rows=rows if is_sorted else in_source_order(rows))
+        rows = rows if is_sorted else in_source_order(rows)
+        if rows["id"].equals(rows["file"]):  # As is usual, so that they can share their memory.
+            rows = with_column(rows, "file", rows["id"])
+        pa.default_memory_pool().release_unused()
+        return cls(store, tuple(manifest.shards), blocks, rows)
 
     def live(self, manifest: Manifest, shards: int | None = None) -> Mask:
         """Mark each id's newest copy in the first `shards` shards, unless it has been dropped."""
         shard = numbers(self.rows["shard"])
         shard = shard if shards is None else np.where(shard < shards, shard, -2)
-        ids = self.rows["id"].combine_chunks().dictionary_encode()
-        newest, codes = np.full(len(ids.dictionary), -1, np.int32), numbers(ids.indices)
+        ids = self.rows["id"]
+        if ids.equals(self.rows["file"]):  # Then an id's copies are neighbours.
+            codes = np.append(0, numbers(pc.not_equal(ids[1:], ids[:-1]))).cumsum()[: len(ids)]
+        else:
+            codes = numbers(ids.combine_chunks().dictionary_encode().indices)
+        newest = np.full(len(ids), -1, np.int32)
         np.maximum.at(newest, codes, shard)
         live: Mask = shard == newest[codes]
         if manifest.dropped:
@@ -158,18 +165,19 @@ class StoreIndex:
         with staged(self.store / CACHE) as draft:
             draft.write_bytes(_CACHE_MAGIC + xxhash.xxh3_64_digest(content) + content.to_pybytes())
 
-    def _renamed(self, renamed: Mapping[str, Mapping[str, str]]) -> pa.Array | None:
-        """Apply the manifest's new ids, or give None if all are applied."""
-        new = {
-            f"{number}/{old}": id
-            for number, shard in enumerate(self.shards)
-            for old, id in renamed.get(shard.name, {}).items()
-        }
-        if not new:
-            return None
-        keys = pc.binary_join_element_wise(self.rows["shard"].cast("string"), self.rows["id"], "/")
-        ids = text_column(list(new.values())).take(pc.index_in(keys, text_column(list(new))))
-        return None if ids.null_count == len(ids) else pc.coalesce(ids, self.rows["id"])
+
+def _renamed(rows: pa.Table, manifest: Manifest) -> pa.Array | None:
+    """Apply the manifest's new ids, or give None if all are applied."""
+    new = {
+        f"{number}/{old}": id
+        for number, shard in enumerate(manifest.shards)
+        for old, id in manifest.renamed.get(shard.name, {}).items()
+    }
+    if not new:
+        return None
+    keys = pc.binary_join_element_wise(rows["shard"].cast("string"), rows["id"], "/")
+    ids = text_column(list(new.values())).take(pc.index_in(keys, text_column(list(new))))
+    return None if ids.null_count == len(ids) else pc.coalesce(ids, rows["id"])
 
 
 def write_index(file: Path, blocks: Blocks, episodes: Sequence[IndexEntry]) -> str:
