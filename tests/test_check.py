@@ -313,7 +313,7 @@ def test_a_profile_takes_the_exclude_list(tmp_path):
 
     def kept():
         (spec,) = find_recordings(load_profile(profile))
-        return sorted(entry.id for part in spec.everything().parts for entry in part.entries)
+        return sorted(spec.everything().ids())
 
     assert write_exclude_list([check(tmp_path / "root")], listed) == (1, 1)
     assert kept() == ["episode_0.hdf5", "episode_0: #é.hdf5", "episode_2.hdf5"]

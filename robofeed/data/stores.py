@@ -97,9 +97,10 @@ class Stores:
                 )
         every = match_settings(profile, found, gone)
         # A store may still hold what a dataset had before it became links.
-        specs = without_links(spec for spec in every if spec.name not in stored)
-        specs = [spec for spec in specs if not still_arriving(spec)] or specs
-        specs = sorted([*specs, *(s for s in every if s.name in stored)], key=lambda s: s.name)
+        specs = [spec for spec in every if spec.name in stored]
+        new = without_links(spec for spec in every if spec.name not in stored)
+        specs += [spec for spec in new if not still_arriving(spec)]
+        specs = sorted(specs or new, key=lambda spec: spec.name)
         relocated = [s.name for s in specs if below.get(s.name) == s.path != stored[s.name]]
         folders = {spec.name: folder / spec.name for spec in specs}
         return cls(specs, folders, gone=list(gone), relocated=relocated, n_workers=n_workers)

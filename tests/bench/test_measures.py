@@ -37,7 +37,7 @@ def test_every_reader_does_the_same_work(tmp_path, request, format, reader, jpeg
     copy = find_copy(FORMATS["HDF5"], tmp_path / "HDF5")
     if format == "RLDS":
         request.getfixturevalue("tfds")
-        export([copy.listing], tmp_path / format, "rlds")
+        export([copy.table], tmp_path / format, "rlds")
         copy = find_copy(FORMATS[format], tmp_path / format)
     layout = copy.layout(["action"])
     opened, (camera,) = READERS[reader][1](layout), layout.cameras
@@ -85,7 +85,7 @@ def test_a_sample_is_seeded_and_cut(tmp_path):
 def test_loss_is_exact_only_where_every_value_is(tmp_path):
     def loss(name, frames):
         write_episode(tmp_path / f"{name}.hdf5", steps=4, cameras=(), **{CAMERA: frames})
-        both = (open_dataset(tmp_path / f"{file}.hdf5")[0] for file in ("same", name))
+        both = (open_dataset(tmp_path / f"{file}.hdf5")[0]._reader for file in ("same", name))
         return compare([Pair(*both, {CAMERA: CAMERA})])
 
     frames = np.full((4, 10, 10, 3), 200, np.uint8)

@@ -213,7 +213,7 @@ def test_a_passing_fault_that_never_passes_becomes_a_lasting_one(profile, monkey
     def fail(*_):
         raise PassingFault("a keeps failing")
 
-    monkeypatch.setattr(Refill, "_shift", fail)
+    monkeypatch.setattr(Refill, "_job", fail)
     with Refill(profile) as refill:
         refill.add(*find_recordings(profile))
         for _ in range(8):

@@ -46,6 +46,12 @@ def quick_start(page, request):
     aloha.write_episode(TOWEL / "episode_2.hdf5", 2, 33, cameras=CAMERAS, action=spoilt)
 
 
+def out_of_range(page, request):
+    for number, value in enumerate((1, 9), 2):
+        action = np.full((33, 14), value, np.float32)
+        aloha.write_episode(TOWEL / f"episode_{number}.hdf5", number, 33, action=action)
+
+
 def buffer(page, request):
     request.getfixturevalue("monkeypatch").setenv("ROBOFEED_PROFILE", "our-arm.yaml")
 
@@ -115,6 +121,7 @@ def rig(page, request):
 
 
 SCENES = {
+    "docs/extending.md": out_of_range,
     "README.md": readme,
     "docs/buffer.md": buffer,
     "docs/comparing-formats.md": prepared_formats,

@@ -45,6 +45,7 @@ EXITS_WITH_1 = {("docs/quick-start.md", "check")}
 LEAVES = {
     "README.md": ["sheet.png", "norm_stats.json", "out/meta/info.json", "trained"],
     "docs/comparing-formats.md": ["*.csv", "runs/our-arm/reports/**/*.csv"],
+    "docs/python.md": ["towel-lerobot/meta/info.json"],
     "docs/quick-start.md": ["runs/our-arm/training/*/policy.pt"],
     "docs/openpi.md": ["lerobot/towel/meta/info.json", "norm_stats.json"],
     "docs/statistics.md": ["runs/finetune/reports/stats.html"],
@@ -83,6 +84,9 @@ class Reader:
             case "python":
                 script = Path(f"line_{block.line}.py")
                 script.write_text("\n" * block.line + block.text)
+                self.monkeypatch.syspath_prepend(Path.cwd())
+                imported = re.findall(r"^from (\w+) import", block.text, re.MULTILINE)
+                self.scripts_not_run -= {f"{module}.py" for module in imported}
                 self.names = runpy.run_path(str(script), self.names)
             case "yaml":
                 check_yaml(block.text)

@@ -19,12 +19,17 @@ _COUNTING_LISTINGS = """
 import sys
 from robofeed.cli import main
 from robofeed.formats.detect import DetectedDataset
+from robofeed.formats.store.index import StoreIndex
 
 def scan(self, *arguments, scan=DetectedDataset.scan):
     print("listed", self.format.name, file=sys.stderr)
     return scan(self, *arguments)
 
-DetectedDataset.scan = scan
+def read(*arguments, read=StoreIndex.read, **options):
+    print("listed store", file=sys.stderr)
+    return read(*arguments, **options)
+
+DetectedDataset.scan, StoreIndex.read = scan, read
 sys.exit(main())
 """
 

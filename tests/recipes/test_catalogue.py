@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from robofeed import open_dataset
+from robofeed import Dataset, open_dataset
 from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, UsageError
 from robofeed.profile import load_profile
@@ -195,6 +195,5 @@ def test_the_pretraining_profile_holds_rdts_mixture(tmp_path, monkeypatch):
     assert all(spec.settings.recipe == f"rdt/{name}" for name, spec in specs.items())
     for name, path in (("viola", "openx_embod/viola"), ("calvin", "calvin/tfrecords/training")):
         written(tmp_path / path, name, make_episode(name).values)
-        listing = specs[name].training()
-        [part] = listing.parts
-        assert listing.view.episode(part, part.entries[0]).state.shape == (STEPS, 128)
+        [episode] = Dataset(specs[name].training())
+        assert episode.state.shape == (STEPS, 128)

@@ -138,7 +138,7 @@ def test_nan_is_not_trimmed_away_and_is_named_by_its_step_in_the_file(through):
     arm = np.array([0, 0, 0, np.nan, 0, 0, 1, 2, 3, 4])
     episode = through({"state": "arm", "trim_still_start": {"key": "arm", "tolerance": 0}}, arm=arm)
     with pytest.raises(DataError, match=r"the state \(arm\) is nan at step 3"):
-        episode._finite_vectors("state")
+        episode._reader.finite_vectors("state")
 
 
 @pytest.fixture(scope="module")

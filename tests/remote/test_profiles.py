@@ -10,6 +10,7 @@ import pytest
 import robofeed
 from robofeed.cli import main
 from robofeed.data.discovery import find_recordings
+from robofeed.data.loop import visit
 from robofeed.errors import UsageError
 from robofeed.profile import load_profile
 from robofeed.training.record import RunFolder
@@ -86,7 +87,7 @@ def test_storage_options_reach_workers_and_nothing_else(
     )
     profile = load_profile(file)
     (spec,) = find_recordings(profile)
-    assert [steps for _, _, steps in spec.training().visit(len, n_workers=2)] == [40, 35, 50]
+    assert [outcome.value for outcome in visit(spec.training(), len, 2)] == [40, 35, 50]
     compute_profile_stats(file)
     convert_profile(file)
     kept = RunFolder(profile, ["true"]).path / "profile.yaml"

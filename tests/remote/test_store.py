@@ -35,7 +35,7 @@ def test_a_store_is_written_updated_and_pruned(server, bucket, episodes, tmp_pat
     server.inject("drop", "PUT.*manifest", times=1)
     assert convert(url, "--verify") == 0
     puts = [seen.target.split("/")[3] for seen in server.matching("PUT")]
-    assert puts[-4:] == ["shards", "index", "index", "manifest.json"]
+    assert puts[-5:] == ["shards", "index", "index", "manifest.json", "index"]
     server.seen.clear()
     assert convert(url) == 0
     assert not server.matching("PUT.*shards")
@@ -61,7 +61,7 @@ def test_an_interrupted_upload_is_never_taken_for_a_shard(
     server.faults.clear()
     assert convert(url) == 0
     assert_holds(url, [*episodes, added])
-    assert len(bucket.keys()) == 5  # A manifest, and two shards with their indexes.
+    assert len(bucket.keys()) == 6  # A manifest, two shards with their indexes, and the cache.
 
 
 def test_a_first_conversion_that_broke_off_does_not_open(server, bucket, episodes):
@@ -90,7 +90,7 @@ def test_one_writer_at_a_time(bucket, episodes, tmp_path, monkeypatch):
     with open_store(as_path(url), "data", "hdf5", {}, None) as stalled:
         bucket.put("store/.lock", b"taken over")
         with pytest.raises(PassingFault, match="another conversion"):
-            stalled.publish("data", {}, [], lambda _: True)
+            stalled.publish()
     assert_holds(url, episodes)
 
 

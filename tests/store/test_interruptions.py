@@ -33,8 +33,8 @@ def assert_whole_and_tidy(store, wanted):
     assert not list(check_store(store, quick=False, n_workers=1))
     assert sorted(os.listdir(store)) == [".lock", "index", "manifest.json", "shards"]
     named = sorted(shard.name for shard in writer.Manifest.read(store).shards)
-    for folder in ("shards", "index"):
-        assert sorted(file.stem for file in (store / folder).iterdir()) == named
+    for folder, others in (("shards", []), ("index", ["episodes"])):
+        assert sorted(file.stem for file in (store / folder).iterdir()) == sorted(named + others)
 
 
 def test_50_killed_conversions_each_resume_to_the_same_contents(data, tmp_path):
@@ -89,7 +89,7 @@ def test_the_manifest_is_not_rewritten_for_each_shard(tmp_path, monkeypatch):
     monkeypatch.setattr(writer.Manifest, "write", counting)
     for steps in (2, 3):
         aloha.write_dataset(tmp_path / "data", [steps] * 10, cameras=())
-        store_of(tmp_path / "data", tmp_path / "store", prune=True)
+        store_of(tmp_path / "data", tmp_path / "store", prune=True, replace=True)
     assert listed == [0, 10, 10, 20, 15, 10]
     assert_whole_and_tidy(tmp_path / "store", contents(tmp_path / "data"))
 

@@ -224,7 +224,7 @@ def test_a_shard_is_an_lmdb_file_that_wastes_no_pages(tmp_path, monkeypatch):
     np.testing.assert_array_equal(
         open_dataset(tmp_path / "store")[0].array("observations/images/top"), noise
     )
-    (data,), (index,) = tmp_path.glob("store/shards/*"), tmp_path.glob("store/index/*")
+    (data,), (index,) = tmp_path.glob("store/shards/*"), tmp_path.glob("store/index/*.json")
     with lmdb.open(str(data), subdir=False, readonly=True, lock=False) as database:
         blocks = [value[16:] for _, value in database.begin().cursor()]
     listed, content = json.loads(index.read_text())["blocks"], data.read_bytes()
