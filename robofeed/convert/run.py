@@ -13,7 +13,6 @@ from robofeed.convert.store import check_frames, update_store
 from robofeed.data.dataset import Dataset, Patterns, as_patterns, table_of
 from robofeed.data.discovery import find_recordings, match_settings, profile_for_path
 from robofeed.data.loop import measure
-from robofeed.data.mixture import Mixture
 from robofeed.data.runner import Runner
 from robofeed.data.spec import DatasetSpec, named, warn_of_typos
 from robofeed.data.stores import Stores
@@ -160,7 +159,7 @@ def _forget(specs: Sequence[DatasetSpec]) -> None:
 
 def _profile_stores(profile: Profile, request: ConvertRequest) -> Stores:
     if request.to == STORE:
-        stores = Mixture(profile, request.n_workers).stores
+        stores = Stores.of(profile, profile.stores_folder, request.n_workers)
         warn_of_typos([*stores.specs, *stores.stored(partly=True)])
         return stores
     warn_of_typos(specs := find_recordings(profile))

@@ -20,7 +20,7 @@ class Mixture:
 
     @cached_property
     def stores(self) -> Stores:
-        return Stores.of(self.profile, self.profile.results_folder / "store", self._n_workers)
+        return Stores.of(self.profile, self.profile.stores_folder, self._n_workers, strict=False)
 
     @cached_property
     def datasets(self) -> list[DatasetSpec]:

@@ -23,7 +23,7 @@ def explain_episodes(
     """List each dataset's episodes. A kept one has a `reason` only if there is more to know."""
     stores = None
     if profile.feed == "store":
-        stores = Stores.of(profile, profile.results_folder / "store", n_workers)
+        stores = Stores.of(profile, profile.stores_folder, n_workers, strict=False)
     specs = stores.current() if stores else match_settings(profile, search_root(profile))
     aliases = {spec.name for spec in specs if only_links(spec)}
     warn_of_typos(specs)

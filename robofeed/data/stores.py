@@ -68,17 +68,25 @@ class Stores:
         self.sources = {spec.name: spec for spec in self.specs}
 
     @classmethod
-    def of(cls, profile: Profile, folder: Path, n_workers: int | None = None) -> "Stores":
-        """Find the datasets of a profile whose stores are, or will be, `folder/NAME`."""
+    def of(
+        cls, profile: Profile, folder: Path, n_workers: int | None = None, *, strict: bool = True
+    ) -> "Stores":
+        """Find the datasets of a profile whose stores are, or will be, `folder/NAME`.
+
+        Unless `strict`, the stores also stand for a root that cannot be read, as on a GPU node.
+        """
         stored = {
             manifest.parent.name: as_path(Manifest.read(manifest.parent).source)
             for manifest in sorted(folder.glob(f"*/{MANIFEST}"))
         }
         try:
             found = search_root(profile)
-        except NoRecordings:
-            if not stored:
+        except DataError as fault:
+            deleted = isinstance(fault, NoRecordings)
+            if not stored or (strict and not deleted):
                 raise
+            if not deleted:
+                _log.warning("%s The stores stand for the recordings.", fault.message)
             found = []
         below = _below_root(profile, stored, found)
         taken = {dataset.name for dataset in found} | {

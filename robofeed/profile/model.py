@@ -268,8 +268,12 @@ class Profile(Settings):
     def buffer_folder(self) -> Path:
         return Path(self.buffer.path or Path(self.output, "buffer"))
 
+    @property
+    def stores_folder(self) -> Path:
+        return self.results_folder / "store"
+
     def store_folder(self, dataset: str) -> Path:
-        return self.results_folder / "store" / dataset
+        return self.stores_folder / dataset
 
     @property
     def demo_data(self) -> Path | None:

@@ -45,7 +45,7 @@ def test_a_store_is_written_updated_and_pruned(server, bucket, episodes, tmp_pat
     assert main(["check", url, "--n_workers", "1"]) == 0
     names = [shard["name"] for shard in json.loads(bucket.get("store/manifest.json"))["shards"]]
     files = [key for n in names for key in (f"store/shards/{n}.lmdb", f"store/index/{n}.json")]
-    assert bucket.keys() == sorted([*files, "store/manifest.json"])
+    assert bucket.keys() == sorted([*files, "store/index/episodes.arrow", "store/manifest.json"])
 
 
 @pytest.mark.parametrize("broken", ["shards", "index", "added", "manifest"])
