@@ -37,7 +37,8 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps({"schema": "robofeed-episodes", "version": 1, "episodes": episodes}))
     else:
         for name, rows in outcomes.done.items():
-            console.print_table(_table(name, rows))
+            if rows:  # A store may have been emptied by a rename.
+                console.print_table(_table(name, rows))
     outcomes.raise_if_failed()
     return 0
 

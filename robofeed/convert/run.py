@@ -81,7 +81,7 @@ def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
         stores = runner.step("find datasets", partial(_profile_stores, profile, request))
     else:
         profile, stores = runner.step("find datasets", partial(_path_stores, request))
-    specs = named(stores.specs, request.only)
+    specs = named(stores.in_turn(), request.only)
     merged = specs if request.merge and request.to != STORE else None
 
     def convert(spec: DatasetSpec, progress: Progress | None) -> Conversion:

@@ -113,6 +113,10 @@ class Stores:
         folders = {spec.name: folder / spec.name for spec in specs}
         return cls(specs, folders, gone=list(gone), relocated=relocated, n_workers=n_workers)
 
+    def in_turn(self) -> list[DatasetSpec]:
+        """Order the conversions, so that a store is pruned after its episodes have moved out."""
+        return sorted(self.specs, key=lambda spec: spec.name in self._gone)
+
     def has(self, name: str) -> bool:
         return (self.folders[name] / MANIFEST).exists()
 

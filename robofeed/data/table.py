@@ -56,7 +56,8 @@ class ReadOptions:
 
     @property
     def outside_lengths(self) -> str:
-        return f"outside `length`, which is {self.lengths[0]} to {self.lengths[1] or 'any'} steps"
+        least, most = self.lengths
+        return f"outside `length`: {f'{least} to {most}' if most else f'at least {least}'} steps"
 
     def record(self) -> dict[str, Any]:
         space = self.space.model_dump(mode="json") if self.space else None
@@ -172,13 +173,13 @@ def list_episodes(
     allow_incomplete: bool = False,
     empty: bool = False,
 ) -> EpisodeTable:
-    """Scan a dataset. Pass the result to `select`. With `empty`, it may have no episodes."""
+    """Scan a dataset. Pass the result to `select`. With `empty`, a store may have none."""
     listing, contents = found.scan(recipe.episodes if recipe else None)
     if contents.unfinished and not allow_incomplete:
         raise contents.unfinished
     for note in (*found.notes, *contents.notes):
         _log.warning("%s: %s", found.name, note)
-    if not (len(listing.rows) or contents.unfinished or empty):
+    if not (len(listing.rows) or ((allow_incomplete or empty) and contents.source)):
         raise NoRecordings(f"{found.path}: the dataset has no episodes.", fix="Check the path.")
     if recipe is None:
         recipe = check_settings(Recipe, contents.recipe or {}, f"{found.path}, its recipe")

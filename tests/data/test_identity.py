@@ -37,12 +37,15 @@ def overwrite(file, change):
 
 def test_a_renamed_dataset_counts_once_also_once_it_is_deleted(lab):
     (lab.data / "pour").rename(lab.data / "pouring")
-    lab.convert()
+    lab.convert(prune=True)
+    assert not list(lab.folder.glob("out/store/pour/shards/*"))
     assert lab.counted() == [1, 2, 3, 4, 5]
     shutil.rmtree(lab.data / "pouring")
-    lab.convert(prune=True)
+    lab.convert()
     assert lab.counted() == [1, 2, 3, 4, 5]
-    assert not list(lab.folder.glob("out/store/pour/shards/*"))
+    assert not any(
+        d["errors"] for d in robofeed.check_dataset(lab.folder / "out/store")["datasets"]
+    )
     assert lab.counted(feed="source", root="out/store", output="other") == [1, 2, 3, 4, 5]
 
 
