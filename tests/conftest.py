@@ -12,6 +12,7 @@ for name in [name for name in os.environ if name.startswith(("PREFECT_", "ROBOFE
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     DO_NOT_TRACK="1",
+    HF_HUB_OFFLINE="1",
     NO_GCE_CHECK="true",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     TF_CPP_MIN_LOG_LEVEL="3",
