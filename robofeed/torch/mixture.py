@@ -1,5 +1,6 @@
 """`MixtureDataset`: random access to a profile's mixture, from the sources or their stores."""
 
+import inspect
 import itertools
 import logging
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, Sampler
 
+from robofeed.errors import UsageError
 from robofeed.feed.samples import MixtureSamples
 from robofeed.profile import ProfileSource, load_profile
 from robofeed.stats.normalizer import Method
@@ -73,12 +75,13 @@ class MixtureDataset(Dataset[Any]):
             allow_changed: Resume even so; samples may then repeat.
         """
         first = self._samples.first_index(rank, world_size, start, allow_changed)
-        return _Strided(first, world_size, once=not self._held_out)
+        return _Strided(first, rank, world_size, once=not self._held_out)
 
 
 class _Strided(Sampler[int]):
-    def __init__(self, first: int, stride: int, *, once: bool) -> None:
+    def __init__(self, first: int, rank: int, stride: int, *, once: bool) -> None:
         self._first = first
+        self._rank = rank
         self._stride = stride
         self._once = once
         self._uses = 0
@@ -90,4 +93,28 @@ class _Strided(Sampler[int]):
                 "A second loop over this sampler gives the same samples again. Keep one "
                 "`iter(loader)` for the whole run, or make a sampler with a later `start`."
             )
-        yield from itertools.count(self._first, self._stride)
+        shares = _accelerate_processes()
+        if shares == 1:
+            yield from itertools.count(self._first, self._stride)
+        elif self._stride in (1, shares):  # Accelerate takes this rank's share of all indices.
+            yield from itertools.count(self._first - self._rank)
+        else:
+            raise UsageError(
+                f"The sampler is for {self._stride} ranks, and Accelerate shards it for {shares}.",
+                fix="Leave out `rank` and `world_size`: `dataset.sampler(start=...)`.",
+            )
+
+
+def _accelerate_processes() -> int:
+    """Count the processes among which Accelerate shards the sampler that calls this.
+
+    `Accelerator.prepare` wraps a loader's batch sampler and tells the sampler nothing, so the
+    wrapper can only be found among the callers.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") == "accelerate.data_loader":
+            caller: Any = frame.f_locals.get("self")
+            if type(caller).__name__ == "BatchSamplerShard":
+                return int(caller.num_processes)
+    return 1

@@ -149,3 +149,23 @@ def test_two_ranks_resume_as_one_and_as_three_with_no_sample_lost_or_repeated(fi
         for number, steps in enumerate(lengths[name])
         for step in range(steps)
     ]
+
+
+@pytest.mark.parametrize("split_batches", [False, True])
+@pytest.mark.parametrize("ranked", [False, True])
+def test_accelerate_shards_the_samples_once(file, ranked, split_batches):
+    from accelerate.data_loader import prepare_data_loader
+
+    dataset, draws = MixtureDataset(file), []
+
+    def prepared(rank, *ranks):
+        sampler = dataset.sampler(*ranks, start=dataset.checkpoint(8))
+        loader = DataLoader(dataset, 4, sampler=sampler, collate_fn=list)
+        return prepare_data_loader(loader, None, 2, rank, split_batches)
+
+    for rank in range(2):
+        loader = prepared(rank, *((rank, 2) if ranked else ()))
+        draws += [item["draw"] for batch in islice(loader, 3) for item in batch]
+    assert sorted(draws) == list(range(8, 20 if split_batches else 32))
+    with pytest.raises(UsageError, match="for 3 ranks"):
+        next(iter(prepared(0, 0, 3)))
