@@ -42,7 +42,10 @@ def check_can(bus: CanBus, *, dry_run: bool = False) -> Finding:
         if bus.listen:
             before, link = link, _listen(link, bus)
             repair_note += " Frames are arriving."
-            if (link.bus_errors or 0) > (before.bus_errors or 0):
+            if link.counts_error_frames:
+                repair_note += " Its driver counts error frames among them."
+            more_errors = (link.bus_errors or 0) > (before.bus_errors or 0)
+            if more_errors or link.state_changes > before.state_changes:
                 warnings.append(("Bus errors rose while listening.", _WIRING))
     except PassingFault:
         raise
@@ -155,8 +158,13 @@ def _listen(link: CanStatus, bus: CanBus) -> CanStatus:
         time.sleep(min(0.2, max(0, deadline - time.monotonic())))
         later = _read(bus)
         _require_working(later, bus)
-        if later.frames_received > link.frames_received:
+        arrived = later.frames_received - link.frames_received
+        errors = later.state_changes - link.state_changes if later.counts_error_frames else 0
+        if arrived > errors:
             return later
+        if time.monotonic() >= deadline and arrived:
+            cause = f"only error frames arrived in {bus.listen:g} s"
+            raise RobofeedError(f"{later}, but {cause}.", fix=_WIRING)
         if time.monotonic() >= deadline:
             raise RobofeedError(
                 f"{later}, but silent: no frame arrived in {bus.listen:g} s.",

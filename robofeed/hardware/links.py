@@ -11,6 +11,7 @@ from robofeed.errors import RobofeedError, explain_os_error
 from robofeed.hardware.programs import error_text, run
 
 SYSFS = Path("/sys/class/net")
+_STATE_CHANGES = ("error_warning", "error_passive", "bus_off", "restarts")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class CanStatus:
     driver: str | None
     usb_port: str | None
     serial: str | None
+    state_changes: int = 0
+    """How often the controller has reported a warning, passive or BUS-OFF state, or a restart."""
+
+    @property
+    def counts_error_frames(self) -> bool:
+        """Whether `frames_received` includes error frames, and `bus_errors` never rises."""
+        return self.driver == "gs_usb"
 
     @property
     def virtual(self) -> bool:
@@ -129,6 +137,7 @@ def _parse(link: dict[str, Any]) -> CanStatus:
         driver=driver,
         usb_port=usb_port,
         serial=serial,
+        state_changes=sum(history.get(name, 0) for name in _STATE_CHANGES),
     )
 
 

@@ -6,7 +6,14 @@ from typing import Any
 import pynvml
 
 from robofeed.errors import RobofeedError, combine_faults
-from robofeed.hardware.readings import Gpu, GpuProcess, driver_fault, mig_fault
+from robofeed.hardware.readings import (
+    Gpu,
+    GpuProcess,
+    driver_fault,
+    mig_fault,
+    shares_memory,
+    with_shared_memory,
+)
 
 _MIB = 2**20
 _TOO_OLD = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
@@ -53,9 +60,9 @@ def _read_gpu(index: int) -> Gpu:
     if ask("MIG mode", _is_partitioned):
         return Gpu(index, uuid, name, fault=mig_fault())
     rates = ask("utilisation", pynvml.nvmlDeviceGetUtilizationRates)
-    memory = ask("memory", _read_memory)
+    memory = None if shares_memory(name) else ask("memory", _read_memory)
     processes = ask("processes", _read_processes)
-    return Gpu(
+    gpu = Gpu(
         index,
         uuid,
         name,
@@ -66,6 +73,7 @@ def _read_gpu(index: int) -> Gpu:
         processes=processes,
         fault=combine_faults(faults) if faults else None,
     )
+    return with_shared_memory(gpu) if shares_memory(name) else gpu
 
 
 def _is_partitioned(handle: Any) -> bool:

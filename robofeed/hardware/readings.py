@@ -1,6 +1,9 @@
 """GPU readings, and explanations of the driver's error codes."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+
+import psutil
 
 from robofeed.errors import PassingFault, RobofeedError
 
@@ -35,6 +38,19 @@ class Gpu:
     def label(self) -> str:
         label = str(self.uuid) if self.index is None else f"GPU {self.index}"
         return f"{label} ({self.name})" if self.name else label
+
+
+def shares_memory(name: str | None) -> bool:
+    """Tell a GPU that has no memory of its own, and for which the driver reports none."""
+    return re.search(r"\bGB10\b", name or "") is not None
+
+
+def with_shared_memory(gpu: Gpu) -> Gpu:
+    """Give such a GPU the machine's memory, of which it uses what its processes hold."""
+    machine = psutil.virtual_memory()
+    held = None if gpu.processes is None else sum(p.memory_mib or 0 for p in gpu.processes)
+    free, total = machine.available >> 20, machine.total >> 20
+    return replace(gpu, memory_used_mib=held, memory_free_mib=free, memory_total_mib=total)
 
 
 _INSTALL = "Install the NVIDIA driver (in a container, pass `--gpus all`), or set `count: 0`."

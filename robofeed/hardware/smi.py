@@ -4,7 +4,14 @@ import re
 
 from robofeed.errors import RobofeedError
 from robofeed.hardware.programs import error_text, run
-from robofeed.hardware.readings import Gpu, GpuProcess, driver_fault, mig_fault
+from robofeed.hardware.readings import (
+    Gpu,
+    GpuProcess,
+    driver_fault,
+    mig_fault,
+    shares_memory,
+    with_shared_memory,
+)
 
 _NUMBERS = ("utilization.gpu", "memory.used", "memory.free", "memory.total")
 # The name comes last, as it may hold a comma.
@@ -40,6 +47,8 @@ def _parse(row: list[str], processes: tuple[GpuProcess, ...]) -> Gpu:
     if mig == "Enabled":
         return Gpu(int(index), uuid, name, fault=mig_fault())
     utilisation, used, free, total = numbers = [_number(cell) for cell in cells]
+    if shares_memory(name) and utilisation is not None:
+        return with_shared_memory(Gpu(int(index), uuid, name, utilisation, processes=processes))
     fault = None
     if None in numbers:
         first = numbers.index(None)

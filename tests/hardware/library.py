@@ -73,8 +73,11 @@ class Library:
         rates.gpu, rates.memory = look_at_utilisation(gpu), 77
 
     def _MemoryInfo_v2(self, gpu, memory):
+        if gpu["total"] == "[N/A]":
+            return pynvml.NVML_ERROR_NOT_SUPPORTED
         memory.total, memory.used = gpu["total"] * MIB, gpu["used"] * MIB
         memory.free = memory.total - memory.used
+        return 0
 
     def _MemoryInfo(self, gpu, memory):
         self._MemoryInfo_v2({**gpu, "used": gpu["used"] + RESERVED}, memory)

@@ -318,3 +318,12 @@ def test_vcan_is_activated_in_the_real_kernel(real_ip, in_new_network):
         pytest.skip(f"this kernel has no vcan: {result.stderr.strip()}")
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout) == ["fail", "pass", "fail"]
+
+
+def test_the_error_frames_of_gs_usb_do_not_pass_for_a_live_bus(rig):
+    rig.add_can("can0", usb_port="1-2:1.0", each_look={"received": 2, "error_warnings": 2})
+    finding = check(listen=0.01)
+    assert finding.status == "fail" and "only error frames" in finding.seen
+    rig.set_can("can0", each_look={"received": 50, "error_warnings": 2})
+    finding = check(listen=0.01)
+    assert finding.status == "warn" and "errors rose" in finding.seen

@@ -254,3 +254,13 @@ def test_a_real_gpu_reads_the_same_both_ways():
     assert [(g.index, g.uuid, g.name) for g in ours] == [(g.index, g.uuid, g.name) for g in theirs]
     for one, other in zip(ours, theirs, strict=True):
         assert one.memory_total_mib == pytest.approx(other.memory_total_mib, abs=1)
+
+
+def test_gb10_shares_the_machine_s_memory(gpu_rig):
+    uuid = gpu_rig.add_gpu(name="NVIDIA GB10", used="[N/A]", total="[N/A]")
+    assert check().status == "pass"
+    gpu_rig.set_gpu(uuid, processes=[[SOMEONE, 9000]])
+    (gpu,) = list_gpus()
+    assert (gpu.fault, gpu.memory_used_mib) == (None, 9000)
+    assert gpu.memory_total_mib == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    assert check().status == "warn"

@@ -28,6 +28,7 @@ CAN = {
     "tx_errors": 0,  # None for a driver with no counters
     "rx_errors": 0,
     "bus_errors": 0,
+    "error_warnings": 0,
     "received": 0,
     "sent": 0,
     "each_look": {},  # what each reading adds while it is up, such as {"received": 100}
@@ -217,6 +218,7 @@ def _describe_link(name, link):
         elif link["bitrate"]:
             data["bittiming"] = {"bitrate": link["bitrate"]}
         history = {"bus_error": link["bus_errors"], "bus_off": int(link["state"] == "BUS-OFF")}
+        history["error_warning"] = link["error_warnings"]
         described["linkinfo"].update(info_data=data, info_xstats=history)
     return described
 
