@@ -66,6 +66,13 @@ class Export:
                 "which is openpi's default.",
                 name,
             )
+        if trainer.name == "openvla" and not self.absolute:
+            _log.warning(
+                "%s: these statistics have no `action.mask`, so OpenVLA will normalise the "
+                "gripper, which its own statistics leave out. Name its dimension, as in "
+                "`--absolute %d`.",
+                *(name, len(statistics.action.mean) - 1),
+            )
         if not trainer.by_name:
             file = self.file.parent / name / self.file.name if self.several else self.file
             self._write(file, entry, name)

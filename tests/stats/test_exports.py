@@ -164,3 +164,8 @@ def test_an_export_does_not_land_in_the_dataset_unasked(stats, recorded, monkeyp
 )
 def test_flags_that_do_not_go_together(stats, flags, message):
     assert message in stats("d", *flags, status=2).err
+
+
+def test_openvla_without_a_mask_says_so(stats, recorded):
+    assert "`--absolute 2`" in stats("d", "--export", "openvla").err
+    assert "action.mask" not in stats("d", "--export", "openvla", "--absolute", 2).err
