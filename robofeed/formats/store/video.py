@@ -115,6 +115,8 @@ def _in_mp4(clip: Clip, camera: Camera, times: Array, depth: DepthScale | None) 
         container, stream, tick = source.container, source.stream, source.tick
         if "mp4" not in container.format.name:
             raise BadVideo("only MP4 gives the exact offsets of its packets")
+        if source.quarter_turns:
+            raise BadVideo("its rotation is not in its packets")
         extradata = stream.codec_context.extradata or b""
         container.seek(int(max(early - 2, 0) / tick), stream=stream)  # B-frames can land it late.
         for packet in container.demux(stream):

@@ -1,13 +1,16 @@
 """The video decoder, and its two sources of frames: a container file, or an index of packets."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import chain, count
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 import av
+import numpy as np
 from av.video.codeccontext import VideoCodecContext
 from av.video.reformatter import VideoReformatter
 
@@ -21,6 +24,8 @@ from robofeed.support.remote.reading import RemoteFile, Stream
 _CACHED_FRAMES = 4  # So that overlapping windows cause no seek.
 _CONTAINERS = "mov,matroska,avi"  # No playlists, which would make FFmpeg open other files or URLs.
 _CODECS = {"av1": "libdav1d", "ffv1": "ffv1", "h264": "h264", "hevc": "hevc"}
+_OTHER_MATRICES = (1, 4, 7, 9, 10)
+"""FFmpeg's numbers for BT.709, FCC, SMPTE 240M and BT.2020. Untagged video is BT.601."""
 
 _Frames = Iterator[tuple[float, av.VideoFrame]]
 
@@ -56,8 +61,10 @@ class Decoder(Generic[Source]):
             try:
                 if (frame := self._frame(position)).is_corrupt:
                     raise BadVideo("the frame is damaged")
-                converted = self._reformatter.reformat(frame, format=format, **one_thread())
-                return converted.to_ndarray().copy()
+                options = {**one_thread(), **(_to_rgb(frame) if format == "rgb24" else {})}
+                converted = self._reformatter.reformat(frame, format=format, **options)
+                turns = _quarter_turns(frame) if isinstance(self.source, ContainerSource) else 0
+                return np.rot90(converted.to_ndarray(), turns).copy()
             except BaseException:
                 self._recent.clear()  # So that the next read seeks.
                 raise
@@ -86,6 +93,7 @@ class ContainerSource:
     """The first video stream of a file that FFmpeg demuxes. Positions are seconds."""
 
     def __init__(self, path: str) -> None:
+        self._path = path
         self._file = _RemoteVideo(RemoteFile(path)) if is_url(path) else path
         with decoding():
             options = {"format_whitelist": _CONTAINERS}
@@ -95,11 +103,26 @@ class ContainerSource:
             raise BadVideo("it has no video stream that can be decoded")
         self.stream = opened.streams.video[0]
         codec = _strict(self.stream.codec_context)
-        self.codec, self.height, self.width = codec.codec.canonical_name, codec.height, codec.width
+        self.codec, self._stored_size = codec.codec.canonical_name, (codec.height, codec.width)
         # Both are 0 where the container does not record them.
         self.frame_count, self.rate = self.stream.frames, float(self.stream.average_rate or 0)
         self.tick = float(self.stream.time_base or 1)
         self._keyframe_gap = 0.0  # The longest seen so far, in seconds.
+
+    @property
+    def quarter_turns(self) -> int:
+        """How often the file asks for its frames to be turned to the left, as phones' files do."""
+        return _first_turns(
+            self._path, 0 if is_url(self._path) else os.stat(self._path).st_ctime_ns
+        )
+
+    @property
+    def height(self) -> int:
+        return self._stored_size[self.quarter_turns % 2]
+
+    @property
+    def width(self) -> int:
+        return self._stored_size[1 - self.quarter_turns % 2]
 
     def is_near(self, last: float, position: float) -> bool:
         return position - last <= self._keyframe_gap + 2 / (self.rate or 30)
@@ -232,6 +255,27 @@ class _RemoteVideo(Stream):
         size = super().readinto(buffer)
         self.failed = False
         return size
+
+
+def _to_rgb(frame: av.VideoFrame) -> dict[str, Any]:
+    """PyAV 15 applies a frame's matrix only when it is asked for another one, and else BT.601."""
+    if frame.colorspace not in _OTHER_MATRICES or frame.format.is_rgb:
+        return {}
+    return {"dst_colorspace": "ITU601", "src_color_range": frame.color_range, "dst_color_range": 2}
+
+
+def _quarter_turns(frame: av.VideoFrame) -> int:
+    return round(frame.rotation / 90) % 4
+
+
+@lru_cache(maxsize=1 << 14)
+def _first_turns(path: str, version: int) -> int:
+    """Decode a file's first frame, as PyAV shows the container's rotation only on frames."""
+    try:
+        with decoding(), closing(ContainerSource(path)) as source:
+            return next(map(_quarter_turns, source.container.decode(source.stream)), 0)
+    except BadVideo:
+        return 0  # Reading that frame reports the damage.
 
 
 def _strict(codec: VideoCodecContext) -> VideoCodecContext:
