@@ -16,7 +16,16 @@ from robofeed.support import workers
 from robofeed.support.remote import options, service
 
 KEY, SECRET = "made-up-key-id", "made-up-secret-4f9c1e"
-_STATUS = {"SlowDown": 503, "InternalError": 500, "AccessDenied": 403}
+_STATUS = {
+    "SlowDown": 503,
+    "InternalError": 500,
+    "PermanentRedirect": 301,
+    "ExpiredToken": 400,
+    **dict.fromkeys(("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch"), 403),
+    **dict.fromkeys(("RequestTimeTooSkewed", "InvalidObjectState"), 403),
+    **dict.fromkeys(("AuthorizationHeaderMalformed", "KMS.DisabledException"), 400),
+}
+_REGIONAL = ("PermanentRedirect", "AuthorizationHeaderMalformed")
 
 
 class Seen(NamedTuple):
@@ -93,6 +102,8 @@ class Server:
             if kind in _STATUS:
                 Request(environ).get_data()
                 response = Response(f"<Error><Code>{kind}</Code></Error>", _STATUS[kind])
+                if kind in _REGIONAL:
+                    response.headers["x-amz-bucket-region"] = "eu-west-3"
             elif kind == "drop":
                 environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
                 response = Response()
