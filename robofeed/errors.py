@@ -2,14 +2,18 @@
 
 import copy
 import errno
+import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 FaultKind = Literal["unreadable", "checksum", "missing_key", "width", "undecodable"]
 Fault = TypeVar("Fault", bound="RobofeedError")
+
+_NEAR = 0.65
+_FEW = 40
 
 
 class RobofeedError(Exception):
@@ -108,13 +112,28 @@ def explain_os_error(error: OSError, where: object = None) -> RobofeedError:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Offer the choice nearest to a misspelt word, and all of them where they are few."""
+    """Offer the choice nearest to a misspelt word, if one is near, and all where they are few."""
     options = list(choices)
     if not options:
         return "There are none to choose from."
-    nearest = get_close_matches(word, options, n=1, cutoff=0)[0]
-    listed = f" The choices are: {', '.join(options)}." if 1 < len(options) <= 40 else ""
-    return f"Did you mean '{nearest}'?{listed}"
+    listed = f"The choices are: {', '.join(options)}."
+    nearest = max(options, key=lambda option: _likeness(word, option))
+    if _likeness(word, nearest) >= _NEAR:
+        return f"Did you mean '{nearest}'?{f' {listed}' if 1 < len(options) <= _FEW else ''}"
+    if len(options) <= _FEW:
+        return listed
+    return f"There are {len(options):,} choices, such as {', '.join(options[:3])}."
+
+
+def _likeness(word: str, option: str) -> float:
+    """Compare two names from 0 to 1, leaving out the parts of a path that they share."""
+    ours, theirs = (re.split("[/.]", name.casefold().lstrip("-")) for name in (word, option))
+    if ours != theirs and (ours[-len(theirs) :] == theirs or theirs[-len(ours) :] == ours):
+        return 0.9  # One is the other's end, as `qpos` is of `observations/qpos`.
+    for end in (0, -1):
+        while len(ours) > 1 and len(theirs) > 1 and ours[end] == theirs[end]:
+            del ours[end], theirs[end]
+    return SequenceMatcher(None, "/".join(ours), "/".join(theirs)).ratio()
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -277,3 +277,27 @@ def test_groups_that_look_like_episodes_get_a_recipe_that_makes_them_so(tmp_path
     assert single.example.episode_groups is None
     dataset = open_dataset(tmp_path / "nested.h5", yaml.safe_load(nested.example.starter_recipe))
     assert [(e.state.shape, e.action.shape) for e in dataset] == [((5, 6), (5, 2))] * 3
+
+
+@pytest.mark.parametrize(
+    ("arrays", "widths"),
+    [
+        ({"q": np.ones((5, 3)), "u": np.ones((5, 2))}, (3, 2)),
+        ({"theta": np.ones((5, 3)), "reward": np.ones(5)}, (3, 3)),
+        ({"joints": np.ones((5, 3)), "marker_pos": np.full((5, 3), np.nan)}, (3, 3)),
+        ({"pos": np.ones((5, 3)), "cmd": np.ones((5, 2)), "cam": hdf5_layouts.cards(2)}, (3, 2)),
+        (
+            {f"{t}/{k}": np.ones((n, 2)) for t, n in (("pour", 5), ("wipe", 9)) for k in "qu"},
+            (2, 2),
+        ),
+    ],
+)
+def test_the_printed_recipe_works_and_marks_its_guesses(tmp_path, run, arrays, widths):
+    hdf5_layouts.write_file(tmp_path / "data" / "a.h5", arrays)
+    printed = run("inspect", tmp_path / "data")[1].partition("--recipe FILE\n")[2]
+    (recipe := tmp_path / "mine.yaml").write_text(printed)
+    assert printed.count("# guessed") >= 2
+    for opened in open_dataset(tmp_path / "data", recipe):
+        assert (opened.state.shape[1], opened.action.shape[1]) == widths
+        assert [opened.frame(camera, 0) for camera in opened.cameras] == []
+    assert run("stats", tmp_path / "data", "--recipe", recipe, "--json")[0] == 0

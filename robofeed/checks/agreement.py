@@ -39,9 +39,10 @@ class _UsualShape(NamedTuple):
 def compare(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     """Find outlier episodes, and problems that all episodes share."""
     norms = _usual_shapes(episodes)
+    mixed = len({seen.outline.trailing_row for seen in episodes}) > 1
     for seen in episodes:
         outline = seen.outline
-        own = (*_missing(outline, norms, len(episodes)), *_lengths(outline, norms))
+        own = (*_missing(outline, norms, len(episodes)), *_lengths(outline, norms, mixed))
         yield from map(seen.place, (*own, *_widths(outline, norms)))
     yield from _absent_fields(episodes)
     yield from _still_columns(episodes)
@@ -77,7 +78,10 @@ def _missing(
             yield Finding(_severity(norm), "missing_key", message, key)
 
 
-def _lengths(outline: EpisodeOutline, norms: dict[str, _UsualShape]) -> Iterator[Finding]:
+def _lengths(
+    outline: EpisodeOutline, norms: dict[str, _UsualShape], mixed: bool
+) -> Iterator[Finding]:
+    """With `mixed`, only some episodes have a row after the last step, and either is right."""
     steps, rows, excess = outline.steps, {}, {}
     for key, shape in outline.shapes.items():
         if shape.surplus is None:
@@ -87,6 +91,7 @@ def _lengths(outline: EpisodeOutline, norms: dict[str, _UsualShape]) -> Iterator
             max(_NEARLY_ALL_STEPS * steps, _FEWEST_ROWS) <= rows[key] <= steps / _NEARLY_ALL_STEPS
         )
         if usual is not None:
+            usual = int(outline.trailing_row and shape.surplus > 0) if mixed else usual
             excess[key] = shape.surplus - usual
         elif near and not 0 <= shape.surplus <= outline.trailing_row:
             excess[key] = shape.surplus

@@ -1,6 +1,7 @@
 """Checks of one episode's arrays: NaN, infinity, gaps in time and jumps."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -18,6 +19,8 @@ JUMP_FLOOR = 0.01
 
 _FEWEST_STEPS = 10
 _ALIKE = 4
+_TURNS = (2 * math.pi, 360.0)
+_NANOSECONDS = re.compile(r"(nanos?|nanosec(ond)?s?|nsecs?|_ns)$", re.I)
 
 
 def not_finite(key: str, values: Array, severity: Severity) -> Iterator[Finding]:
@@ -54,12 +57,15 @@ def timestamps(key: str, times: Array) -> Iterator[Finding]:
     if not np.isfinite(times).all():
         return
     intervals = np.diff(times.ravel().astype(np.float64))
+    if _NANOSECONDS.search(key) and 0 <= times.min() <= times.max() < 1e9:
+        intervals[intervals < -5e8] += 1e9  # The part of a time within its second starts again.
     if back := (np.flatnonzero(intervals < 0) + 1).tolist():
         message = f"time runs backwards at {numbered('step', back)}"
         yield Finding("warning", "timestamps", message, key, back[0])
     usual = float(np.median(intervals))
-    # A clock of whole numbers rounds each interval by up to one.
-    limit = GAP_FACTOR * usual + (times.dtype.kind != "f")
+    # Each interval is rounded by up to one, or by a float's spacing, which is wide at 1e18 ns.
+    rounding = float(np.spacing(np.abs(times).max())) if times.dtype.kind == "f" else 1
+    limit = GAP_FACTOR * usual + rounding
     if usual > 0 and (gaps := (np.flatnonzero(intervals > limit) + 1).tolist()):
         message = (
             f"a gap before {numbered('step', gaps)}: up to {intervals.max():.4g}, "
@@ -78,7 +84,9 @@ def jumps(key: str, values: Array, first_step: int) -> Iterator[Finding]:
     usual = np.sort(changes, axis=0)[-spared - 1]
     # A column that rests between switches, as a gripper's does, has no usual change.
     jumped = (changes > np.maximum(JUMP_FACTOR * usual, JUMP_FLOOR)) & (usual > 0)
-    wrapped = np.abs(changes - 2 * math.pi) <= np.minimum(JUMP_FACTOR * usual, 0.5)
+    wrapped = np.zeros_like(jumped)
+    for turn in _TURNS:  # In radians and in degrees.
+        wrapped |= np.abs(changes - turn) <= np.minimum(JUMP_FACTOR * usual, turn / (4 * math.pi))
     negated = np.abs(values[1:] + values[:-1]) <= 2 * usual  # A quaternion may change its sign.
     jumped &= ~wrapped & ~(negated & (np.abs(values[1:]) <= 1))
     # Two similar changes in a row are a fast movement, not a jump.
@@ -95,6 +103,8 @@ def jumps(key: str, values: Array, first_step: int) -> Iterator[Finding]:
             f"{values[row, column]:.4g} to {values[row + 1, column]:.4g}, and its other changes "
             f"are within {usual[column]:.2g}"
         )
+        if row + 2 < len(values) and not values[row + 1 :].any():
+            message += ". From there on all is zero, as in rows that were never written"
         yield Finding("warning", "jump", message, key, steps[0])
 
 

@@ -79,7 +79,11 @@ class KeyMapping:
         return outline
 
     def arrays(self, keys: Collection[str]) -> dict[str, Array]:
-        return {key: self._array(key)[0] for key in (*self._fields, *self._arrays) if key in keys}
+        arrays = {k: self._array(k)[0] for k in (*self._fields, *self._arrays) if k in keys}
+        for key, step, row in (("is_first", 0, 0), ("is_last", -1, self._recording.steps - 1)):
+            if self._arrays.get(key) == key and key in arrays and arrays[key].dtype == bool:
+                arrays[key][step] |= self._recording.array(key)[row]  # A trim may drop that row.
+        return arrays
 
     def attributes(self, keys: Collection[str]) -> dict[str, Array]:
         return {key: normalised(value)[0] for key, value in self._attributes.items() if key in keys}

@@ -11,7 +11,7 @@ from pathlib import Path
 from robofeed.data.selection import EVERY_SPLIT, is_arriving
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, NoRecordings, RobofeedError, UsageError, suggest
-from robofeed.formats.detect import DetectedDataset, find_datasets
+from robofeed.formats.detect import DetectedDataset, episode_folders, find_datasets
 from robofeed.formats.store.index import StoreIndex
 from robofeed.formats.store.manifest import Manifest
 from robofeed.profile import DatasetSettings, Profile, expand_exclude
@@ -51,10 +51,11 @@ def search_root(profile: Profile) -> list[DetectedDataset]:
     if not profile.root or (profile.only_named and all(d.path for d in profile.datasets)):
         return []
     root = as_path(profile.root)
-    found = find_datasets(root, profile.default_settings.format)
+    own = [f for f in (Path(profile.output), profile.results_folder) if not is_inside(root, f)]
+    named = [settings.name for settings in profile.datasets if not settings.path]
+    found = find_datasets(root, profile.default_settings.format, named=named, outputs=own)
     if profile.stands_for_path:
         return [d for d in found if d.path == root or not _is_emptied(d)]
-    own = [f for f in (Path(profile.output), profile.results_folder) if not is_inside(root, f)]
     found = [d for d in found if not any(is_inside(d.path, folder) for folder in own)]
     paths = {dataset.path for dataset in found}
     for copy in [d for d in found if _source_of(d) in paths - {d.path}]:
@@ -120,7 +121,7 @@ def only_links(spec: DatasetSpec) -> bool:
     if not (spec.links and spec.detected):
         return False
     found, links = spec.detected[0], spec.links
-    if not found.format.loose_files:
+    if not found.format.loose_files or episode_folders(found.format, found.folder):
         return str(spec.path) in links
     own = (file for file in found.folder.files.values() if file.path not in links)
     return not any(found.format.recognises(Folder(spec.path, only=file)) for file in own)

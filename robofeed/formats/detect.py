@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,19 +12,20 @@ from robofeed.errors import NoRecordings, UsageError, explain_os_error, suggest
 from robofeed.formats.base import Contents, Format, ScanOptions
 from robofeed.formats.hdf5 import Hdf5Format
 from robofeed.formats.lerobot import LeRobotFormat
+from robofeed.formats.npz import NpzFormat, is_buffer
 from robofeed.formats.plugins import load_plugins
-from robofeed.formats.rlds import RldsFormat
+from robofeed.formats.rlds import RldsFormat, is_unfinished
 from robofeed.formats.step_lmdb import StepLmdbFormat
 from robofeed.formats.step_records import StepRecordsFormat
 from robofeed.formats.store import StoreFormat
 from robofeed.formats.vla import VlaFormat
-from robofeed.support.remote.paths import as_path, is_url
+from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.sources import File, Folder, natural_key
 
 if TYPE_CHECKING:
     from robofeed.formats.listing import Listing
 
-FORMATS: tuple[Format, ...] = (
+FIRST_FORMATS: tuple[Format, ...] = (
     StoreFormat(),
     RldsFormat(),
     LeRobotFormat(),
@@ -33,6 +34,12 @@ FORMATS: tuple[Format, ...] = (
     VlaFormat(),
     StepRecordsFormat(),
 )
+LATER_FORMATS: tuple[Format, ...] = (NpzFormat(),)
+"""Added after the first release, so they must not change what a path or a name already meant.
+
+A plug-in wins over one of these, and their datasets count only where no other format has any.
+"""
+FORMATS = (*FIRST_FORMATS, *LATER_FORMATS)
 """The built-in formats. Each imports its libraries only when it has a dataset to read."""
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -62,9 +69,20 @@ class DetectedDataset:
             raise explain_os_error(error) from error
 
 
-def find_datasets(path: str | Path, format: str | None = None) -> list[DetectedDataset]:
-    """Find every dataset at or below a path. Each folder of loose files is a dataset."""
-    return _find(_locate(path), _formats(format))[1]
+def find_datasets(
+    path: str | Path,
+    format: str | None = None,
+    *,
+    named: Collection[str | None] = (),
+    outputs: Collection[Path] = (),
+) -> list[DetectedDataset]:
+    """Find every dataset at or below a path. Each folder of loose files is a dataset.
+
+    Args:
+        named: Datasets that count even if they are of `LATER_FORMATS` and lie beside others.
+        outputs: Folders whose datasets the caller ignores, and which so displace no others.
+    """
+    return _find(_locate(path), _formats(format), named, outputs)[1]
 
 
 def find_dataset(
@@ -90,13 +108,15 @@ def find_dataset(
 
 
 def _formats(name: str | None) -> tuple[Format, ...]:
-    """List the formats to try: those of whole folders first, then built-in before plug-ins."""
-    if chosen := tuple(format for format in FORMATS if format.name == name):
+    """List the formats to try, in the order of docs/formats/plugins.md."""
+    if chosen := tuple(format for format in FIRST_FORMATS if format.name == name):
         return chosen
-    plugins = load_plugins(tuple(format.name for format in FORMATS))
+    plugins = load_plugins(tuple(format.name for format in FIRST_FORMATS))
     if name in plugins.broken:
         raise plugins.broken[name]
-    known = sorted((*FORMATS, *plugins.formats), key=lambda format: format.loose_files)
+    known = sorted((*FIRST_FORMATS, *plugins.formats), key=lambda format: format.loose_files)
+    taken = {*plugins.broken, *(format.name for format in known)}
+    known += [format for format in LATER_FORMATS if format.name not in taken]
     if chosen := tuple(format for format in known if name in (None, format.name)):
         return chosen
     names = (format.name for format in known)
@@ -130,14 +150,26 @@ def _top(path: Path) -> Folder:
     return Folder(path.parent, only=File.at(path))
 
 
-def _find(path: Path, formats: tuple[Format, ...]) -> tuple[Folder, list[DetectedDataset]]:
+def _find(
+    path: Path,
+    formats: tuple[Format, ...],
+    named: Collection[str | None] = (),
+    outputs: Collection[Path] = (),
+) -> tuple[Folder, list[DetectedDataset]]:
     top = _top(path)
+    if (not top.only or path.suffix == ".npz") and is_buffer(top):
+        raise NoRecordings(
+            f"{path}: this is part of a buffer, which is not a dataset.",
+            fix="Give the path of the recordings that it was filled from.",
+        )
     if not top.only:
-        found = _search(top, (), formats)
+        found = _without_later(_search(top, (), formats), named, outputs)
+        found = _without_unfinished(found)
         links = {} if is_url(path) else _find_links(path, found)
         found = [replace(dataset, links=links) for dataset in found]
     else:
-        loose = (format for format in formats if format.loose_files and format.recognises(top))
+        loose = [format for format in formats if format.loose_files and format.recognises(top)]
+        loose = [format for format in loose if format not in LATER_FORMATS] or loose
         found = [DetectedDataset(path.stem, path, format, top) for format in loose]
     if not found:
         if top.only:
@@ -154,10 +186,52 @@ def _find(path: Path, formats: tuple[Format, ...]) -> tuple[Folder, list[Detecte
     return top, found
 
 
+def _without_later(
+    found: list[DetectedDataset], named: Collection[str | None], outputs: Collection[Path]
+) -> list[DetectedDataset]:
+    """Only mention the datasets of later formats, if there are any of earlier ones."""
+    own = [d for d in found if not any(is_inside(d.path, folder) for folder in outputs)]
+    earlier = next((d for d in own if d.format not in LATER_FORMATS), None)
+    left = [d for d in own if d.format in LATER_FORMATS and d.name not in named]
+    if not (earlier and left):
+        return found
+    note = (
+        f"Passed over {len(left)} dataset(s) of a newer format, such as {left[0].path} "
+        f"({left[0].format.name}). Give its path, or name '{left[0].name}' under `datasets`."
+    )
+    return _noted(found, left, earlier, note)
+
+
+def _without_unfinished(found: list[DetectedDataset]) -> list[DetectedDataset]:
+    """Pass over the folders that TFDS has not finished. They fail by themselves, when listed."""
+    left = [d for d in found if d.format.name == "rlds" and is_unfinished(d.path)]
+    other = next((d for d in found if d.format.name != "rlds" or not is_unfinished(d.path)), None)
+    if not (other and left):
+        return found
+    paths = ", ".join(str(dataset.path) for dataset in left)
+    return _noted(found, left, other, f"Passed over {paths}, which TFDS has not finished writing.")
+
+
+def _noted(
+    found: list[DetectedDataset], left: list[DetectedDataset], bearer: DetectedDataset, note: str
+) -> list[DetectedDataset]:
+    """Leave some datasets out, and have another one say so."""
+    gone = set(map(id, left))
+    kept = (dataset for dataset in found if id(dataset) not in gone)
+    return [replace(d, notes=(*d.notes, note)) if d is bearer else d for d in kept]
+
+
+def episode_folders(format: Format, folder: Folder) -> list[Folder]:
+    """List the folders below that are episodes of this folder's dataset, if a format has such."""
+    return list(getattr(format, "episode_folders", lambda _: ())(folder))
+
+
 def _search(
     folder: Folder, below: tuple[str, ...], formats: tuple[Format, ...]
 ) -> list[DetectedDataset]:
-    found = []
+    if is_buffer(folder):
+        return []
+    found, episodes = [], set[Path]()
     claimants = (format for format in formats if format.recognises(folder))
     if format := next(claimants, None):
         name = _name(folder.path, below)
@@ -168,9 +242,12 @@ def _search(
             for other in claimants
         )
         found = [DetectedDataset(name, folder.path, format, folder, notes=notes)]
+        for episode in episode_folders(format, folder):
+            episodes |= {episode.path, episode.path.parent}
     versions = []
     for name, inner in folder.folders.items():
         inside = _search(inner, (*below, name), formats)
+        inside = [d for d in inside if d.format is not format or d.path not in episodes]
         if _VERSION.fullmatch(name) and len(inside) == 1 and not inside[0].format.loose_files:
             versions += inside
         else:

@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,11 @@ from robofeed.data.vectors import FIELDS, Field
 from robofeed.errors import DataError, PassingFault, RobofeedError
 from robofeed.formats.base import ArrayInfo
 from robofeed.formats.detect import DetectedDataset, find_dataset, find_datasets
+from robofeed.formats.keys import json_field
 from robofeed.formats.store.manifest import Manifest
 from robofeed.images.frames import Camera
 from robofeed.inspection.groups import episode_pattern
-from robofeed.inspection.signals import has_field, source_keys
+from robofeed.inspection.signals import has_field, recorded_keys
 from robofeed.inspection.starter import starter_recipe
 from robofeed.recipes import catalogue
 from robofeed.recipes.model import Recipe, RecipeSource, load_recipe
@@ -47,6 +48,8 @@ class Example:
     steps: int
     control_hz: float | None
     instruction: str
+    environment: str | None
+    """The simulator's task, as the robomimic family and ManiSkill record it."""
     fields: dict[Field, dict[str, Any] | None]
     """The `keys` and `width` of state and action; None for one that is not there."""
     arrays: dict[str, ArrayInfo]
@@ -195,7 +198,7 @@ def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
         try:
             if getattr(recipe, name) or has_field(episode, name):
                 width = episode.vectors(name).width
-                fields[name] = {"keys": source_keys(episode, name), "width": width}
+                fields[name] = {"keys": recorded_keys(episode, name), "width": width}
         except DataError as fault:
             faults.append(fault)
     try:
@@ -213,6 +216,7 @@ def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
         steps=recording.steps,
         control_hz=episode.control_hz,
         instruction=instruction,
+        environment=_environment(recording.attributes),
         fields=fields,
         arrays=arrays,
         cameras=cameras,
@@ -221,6 +225,12 @@ def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
         starter_recipe=None if fitting or recipe.record() else _starter(episode, groups),
         episode_groups=groups,
     )
+
+
+def _environment(attributes: Mapping[str, Any]) -> str | None:
+    names = (attributes.get(key) for key in ("/data@env_name", "/data@env", "env_id"))
+    named = (json_field(attributes, "/data@env_args.env_name"), *names)
+    return next((name for name in named if isinstance(name, str) and name), None)
 
 
 def _starter(episode: EpisodeReader, groups: str | None) -> str:

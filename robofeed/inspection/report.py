@@ -75,6 +75,8 @@ def _facts(overview: Overview) -> Iterator[tuple[str, str]]:
     text = example.instruction
     cut = "…" if len(text) > _LONGEST_INSTRUCTION else ""
     yield "instruction", f'"{text[:_LONGEST_INSTRUCTION]}{cut}"' if text else "none"
+    if example.environment:
+        yield "environment", example.environment
     carried = "the dataset's own" if overview.recipe else "none: the layout's own keys"
     yield "recipe", overview.recipe_name or carried
     if example.fitting_recipes:

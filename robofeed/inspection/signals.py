@@ -6,9 +6,14 @@ import re
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.vectors import Field
 from robofeed.formats.base import ArrayInfo, Recording
+from robofeed.formats.keys import joined_keys
 
 _WIDEST = 128
-_CLOCK = re.compile(r"(^|[/._])(time_?stamps?|stamps?|times?)(_?(s|sec|ms|us|ns))?($|/)", re.I)
+_CLOCK = re.compile(
+    r"(^|[/._])(time_?stamps?|stamps?|times?|ts?(?=_))"
+    r"([._]?([mun]?s(ecs?)?|(milli|micro|nano)?(s|sec|secs|seconds)))?($|/)",
+    re.I,
+)
 
 
 def source_keys(episode: EpisodeReader, field: Field) -> list[str]:
@@ -17,6 +22,13 @@ def source_keys(episode: EpisodeReader, field: Field) -> list[str]:
         return list(dict.fromkeys(piece.key for piece in pieces))
     conventional: str | None = getattr(episode.recording.conventions, field)
     return [conventional] if conventional else []
+
+
+def recorded_keys(episode: EpisodeReader, field: Field) -> list[str]:
+    """Like `source_keys`, but spell out the arrays that a reader joins under one key."""
+    has_array, keys = episode.recording.has_array, source_keys(episode, field)
+    spelt = [joined_keys(key) if all(map(has_array, joined_keys(key))) else [key] for key in keys]
+    return [key for pieces in spelt for key in pieces]
 
 
 def has_field(episode: EpisodeReader, field: Field) -> bool:

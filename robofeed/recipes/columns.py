@@ -6,6 +6,7 @@ import numpy as np
 
 from robofeed.errors import suggest
 from robofeed.formats.base import EXCLUDE_FIX, Recording
+from robofeed.formats.keys import json_field
 from robofeed.images.frames import Array
 
 RECIPE_FIX = "Correct the recipe, or add the episode to `exclude` in the profile."
@@ -57,6 +58,8 @@ def array_or_attribute(recording: Recording, key: str, purpose: str) -> Array:
         return recording.array(key)
     if key in recording.attributes:
         return np.asarray(recording.attributes[key])
+    if (field := json_field(recording.attributes, key)) is not None:
+        return np.asarray(field)
     raise recording.fault(
         f"there is no array or attribute '{key}' {purpose}",
         suggest(key, [*recording.arrays, *recording.attributes]),

@@ -17,6 +17,8 @@ from robofeed.support.remote.service import Object
 SETTLE_SECONDS = 2.0
 """A damaged file that stays unchanged for this long is corrupt, not still being written."""
 
+_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+(ext-.*\s+)*oid sha256:")
+_LFS_POINTER_BYTES = range(100, 1024)
 _NUMBER = re.compile(r"([0-9]+)")
 
 
@@ -76,6 +78,20 @@ class File(NamedTuple):
                 f"{self.path}: the file changed while it was in use; it may still be recording.",
                 fix="Run again once it is complete.",
             )
+
+    def check_fetched(self) -> None:
+        """Raise `DataError` if this is the pointer that Git LFS leaves in place of a file."""
+        if self.size not in _LFS_POINTER_BYTES:
+            return
+        try:
+            content = self.read_bytes()
+        except OSError as error:
+            raise explain_os_error(error, self.path) from error
+        if _LFS_POINTER.match(content):
+            raise DataError(
+                f"{self.path}: this is a Git LFS pointer; `git lfs pull` fetches the file itself.",
+                fix="Install Git LFS, and run `git lfs pull` in the repository.",
+            ) from None
 
     def check_settled(self) -> None:
         """Watch a file that looks damaged, and raise `SourceChanged` if it is still growing."""
@@ -192,5 +208,6 @@ def reading(file: File) -> Iterator[None]:
         raise explain_os_error(error, file.path) from error
     except DataError:
         if file.size >= 0:
+            file.check_fetched()
             file.check_settled()
         raise

@@ -8,7 +8,7 @@ from robofeed import convert_dataset
 from robofeed.formats.detect import FORMATS, find_dataset
 from robofeed.testing import check_format
 from tests.recipes.generated import make_episode, write_step_records
-from tests.support import any_format, lerobot, vla
+from tests.support import any_format, droid, lerobot, npz, vla
 
 
 def usual(write):
@@ -32,6 +32,8 @@ DATASETS = {
     "lerobot-v3": partial(lerobot.write_dataset, lengths=(12, 9, 7), version="v3.0"),
     "vla-h264": partial(vla.write_dataset, lengths=(25,)),
     "vla-batches": partial(vla.write_dataset, lengths=(7,), codec="rawvideo", batch=3),
+    **{f"npz-{name}": partial(npz.write_dataset, arrangement=name) for name in npz.WRITERS},
+    "droid": partial(droid.write_episode, rows=5),
     "step-records": step_records,
     "store-of-video": video_store,
 }

@@ -132,3 +132,16 @@ heavy = {"av", "h5py", "pyarrow", "torch", "robofeed.formats.step_lmdb.database"
 print(*sorted(heavy & set(sys.modules)))
 """
     assert run(program, tmp_path) == "vla hdf5 lerobot rlds"
+
+
+def test_a_plugin_wins_over_a_later_format_by_name_and_in_detection(install, takes, caplog):
+    assert open_dataset(takes)[0].cameras == ["rgb"]
+    install("npz = robofeed_npz:NpzFormat")
+    for format in (None, "npz"):
+        assert open_dataset(takes, format=format)[0].cameras == ["front"]
+    assert not caplog.text
+
+
+def test_a_plugin_of_another_name_wins_in_detection(install, takes):
+    install("mine = robofeed_npz:Mine", extra="class Mine(NpzFormat):\n    name = 'mine'\n")
+    assert {open_dataset(path).format for path in (takes, takes / "take_2.npz")} == {"mine"}

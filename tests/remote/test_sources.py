@@ -13,7 +13,7 @@ from robofeed.cli import main
 from robofeed.errors import DataError, PassingFault, SourceChanged, UsageError
 from robofeed.support.remote.paths import Url
 from robofeed.support.remote.reading import RemoteFile
-from tests.support import aloha, any_format, lerobot, s3
+from tests.support import aloha, any_format, droid, lerobot, npz, s3
 
 
 @pytest.fixture
@@ -175,3 +175,40 @@ def test_local_data_needs_no_fsspec_and_a_script_ends_cleanly(recorded):
     )
     done = subprocess.run([sys.executable, "-c", script, recorded[0]], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("PermanentRedirect", "is in the region eu-west-3"),
+        ("AuthorizationHeaderMalformed", "is in the region eu-west-3"),
+        ("ExpiredToken", "credentials have expired"),
+        ("InvalidAccessKeyId", "does not know the access key"),
+        ("SignatureDoesNotMatch", "secret key is not"),
+        ("RequestTimeTooSkewed", "clock is wrong"),
+        ("InvalidObjectState", "archived"),
+        ("KMS.DisabledException", "encryption key"),
+    ],
+)
+def test_a_refusal_names_its_cause(code, cause, server, bucket):
+    server.inject(code, ".")
+    with pytest.raises(DataError, match=cause):
+        open_dataset(f"{bucket.url}/data")
+    with pytest.raises(DataError, match=cause):  # The answer to HEAD has no body, and so no code.
+        Url.parse(f"{bucket.url}/data/episode_0.hdf5").describe()
+
+
+def test_a_denied_listing_is_named(server, recorded):
+    server.inject("AccessDenied", "list-type")
+    with pytest.raises(DataError, match=r"(?s)denied for listing.*s3:ListBucket"):
+        open_dataset(recorded[0])
+
+
+def test_numpy_files_and_droid_s_videos_are_read_from_a_bucket(bucket, tmp_path):
+    npz.write_dataset(tmp_path / "npz", "archive")
+    droid.write_episode(tmp_path / "droid")
+    for name, camera in (("npz", "image"), ("droid", "wrist_image_left")):
+        here = open_dataset(tmp_path / name)[0]
+        there = open_dataset(bucket.upload(tmp_path / name, name))[0]
+        np.testing.assert_array_equal(there.state, here.state)
+        np.testing.assert_array_equal(there.frame(camera, 2), here.frame(camera, 2))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from robofeed.errors import UsageError
 from robofeed.formats.base import DERIVED, Contents, Entry, Part, ScanOptions, file_part
+from robofeed.formats.hdf5.droid_files import episode_folders
+from robofeed.formats.keys import number_of
 from robofeed.support.sources import File, Folder
 
 _SUFFIXES = (".hdf5", ".h5")
@@ -25,7 +27,11 @@ class Hdf5Format:
     loose_files = True
 
     def recognises(self, folder: Folder) -> bool:
-        return any(name.lower().endswith(_SUFFIXES) for name in folder.files)
+        own = any(name.lower().endswith(_SUFFIXES) for name in folder.files)
+        return own or bool(episode_folders(folder))
+
+    def episode_folders(self, folder: Folder) -> list[Folder]:
+        return episode_folders(folder)
 
     def scan(self, folder: Folder, options: ScanOptions) -> Contents:
         notes: list[str] = []
@@ -33,7 +39,7 @@ class Hdf5Format:
 
 
 def _candidates(top: Folder, nested: bool) -> Iterator[_Candidate]:
-    for folder in top.walk() if nested else [top]:
+    for folder in top.walk() if nested else [top, *episode_folders(top)]:
         prefix = "".join(f"{name}/" for name in folder.path.relative_to(top.path).parts)
         for name, file in folder.files.items():
             if name.lower().endswith(_SUFFIXES):
@@ -43,6 +49,7 @@ def _candidates(top: Folder, nested: bool) -> Iterator[_Candidate]:
 def _parts(found: Sequence[_Candidate], options: ScanOptions, notes: list[str]) -> Iterator[Part]:
     """Yield a part for each file that has episodes, and add a note on the others."""
     # Imported here, as h5py is slow to import.
+    from robofeed.formats.hdf5.layouts import Numbered
     from robofeed.formats.hdf5.probe import probe_files
     from robofeed.formats.hdf5.recording import FileReader
 
@@ -57,23 +64,30 @@ def _parts(found: Sequence[_Candidate], options: ScanOptions, notes: list[str]) 
     for name, file, folder in found:
         inside = probe(file)
         episodes = inside.episodes if inside else {"": ()}
+        numbered = inside is not None and isinstance(inside.layout, Numbered)
         entries = [
-            Entry(f"{name}/{path}" if path else name, path, splits)
+            Entry(f"{name}/{number_of(path) if numbered else path}" if path else name, path, splits)
             for path, splits in episodes.items()
         ]
-        beside = layout and layout.sidecar(file.name)
-        sidecar = find(folder, beside) if beside else None
-        companions = [sidecar] if sidecar else []
+        companions = layout.companions(folder, file.name, find) if layout else []
         if entries:
             yield file_part(name, file, entries, reader if inside else unopened, companions)
         else:
             empty.append(name)
-    if len(empty) == len(found):
+    if isinstance(layout, Numbered):
+        notes.append(
+            "Took the arrays that share a number for one episode. If a file is a single episode, "
+            "put `episodes: /` in a recipe."
+        )
+    if pattern is None:
+        more = f", and {len(empty) - 1} more such file(s)" if empty[1:] else ""
+        notes += [f"Passed over {name}, which holds no episodes{more}." for name in empty[:1]]
+    elif len(empty) == len(found):
         raise UsageError(
             f"{files[0].path}: no group matches `episodes: {pattern}`.",
             fix="Correct the recipe; `robofeed inspect` without it shows the file's keys.",
         )
-    if empty:
+    elif empty:
         notes.append(
             f"Passed over {len(empty)} file(s) where no group matches `episodes: {pattern}`, "
             f"such as {empty[0]}."

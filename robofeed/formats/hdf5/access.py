@@ -3,14 +3,19 @@
 import errno
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from robofeed.errors import DataError, PassingFault, explain_os_error
+from robofeed.errors import DataError, PassingFault, explain_os_error, marked
 from robofeed.formats.base import EXCLUDE_FIX, ArrayInfo
+from robofeed.formats.faults import Malformed
+from robofeed.formats.hdf5.opening import open_local
 from robofeed.formats.hdf5.remote import check_own, open_object
+from robofeed.formats.hdf5.storage import check_stored, virtual_sources
+from robofeed.formats.keys import by_number
 from robofeed.images.frames import Array
 from robofeed.support.handles import Handle
 from robofeed.support.remote.paths import is_url
@@ -27,10 +32,8 @@ class Hdf5File:
 
     def __init__(self, path: str) -> None:
         self._url = path if is_url(path) else None
-        if self._url:
-            self._id = open_object(path)
-        else:
-            self._id = h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)
+        self._id = open_object(path) if self._url else open_local(path)
+        self._checked: set[str] = set()
         self._datasets: dict[str, h5py.h5d.DatasetID] = {}
         self._rows: dict[str, h5py.Dataset] = {}
         self._number = self._id.fileno
@@ -47,17 +50,50 @@ class Hdf5File:
             stored = node.get_create_plist()
             for number in range(stored.get_external_count()):
                 yield os.fsdecode(stored.get_external(number)[0])
-            virtual = stored.get_layout() == h5py.h5d.VIRTUAL
-            for number in range(stored.get_virtual_count() if virtual else 0):
-                if (name := stored.get_virtual_filename(number)) != ".":
-                    folder = os.path.dirname(os.fsdecode(h5py.h5f.get_name(node)))
-                    yield os.path.join(folder, name)
+            if stored.get_layout() == h5py.h5d.VIRTUAL:
+                own = os.fsdecode(h5py.h5f.get_name(node))
+                yield from (path for _, path in virtual_sources(node) if path != own)
+
+    @cached_property
+    def numbered(self) -> dict[str, dict[str, str]]:
+        """The names at the root, by their number."""
+        return by_number(map(_decoded, h5py.File(self._id)))
+
+    def stored(self, key: str) -> h5py.h5d.DatasetID | None:
+        """Open a dataset in order to read it. Raises `Malformed` if its values are not there."""
+        dataset = self.dataset(key)
+        if dataset is None:
+            self._check_links(key)
+        elif key not in self._checked:
+            check_stored(dataset, key, open_local)
+            self._checked.add(key)
+        return dataset
+
+    def dangling(self, key: str) -> str | None:
+        """Say where the link at a key, or above it, points, if nothing is there."""
+        links, path = self._id.links, b""
+        for step in filter(None, _encoded(key).split(b"/")):
+            if not links.exists(path := path + b"/" + step):
+                return None
+            hard = links.get_info(path).type == h5py.h5l.TYPE_HARD
+            if not hard and h5py.File(self._id).get(path) is None:
+                target = links.get_val(path)
+                if isinstance(target, tuple):
+                    return f"'{_decoded(target[1])}' in {_decoded(target[0])}"
+                return f"'{_decoded(target)}'"
+            if not isinstance(h5py.h5o.open(self._id, path), h5py.h5g.GroupID):
+                return None
+        return None
+
+    def _check_links(self, key: str) -> None:
+        if target := self.dangling(key):
+            raise Malformed(f"'{key}' is behind a link to {target}, which is missing", key=key)
 
     def rows(self, key: str) -> h5py.Dataset:
         """Give a dataset to be read row by row."""
         rows = self._rows.get(key)
         if rows is None:
-            rows = h5py.Dataset(self.dataset(key), readonly=True)
+            rows = h5py.Dataset(self.stored(key), readonly=True)
             self._rows[key] = rows
         return rows
 
@@ -96,6 +132,8 @@ class Tree(NamedTuple):
 
     datasets: dict[str, ArrayInfo]
     attributes: dict[str, Any]
+    dangling: list[str]
+    """The links that lead nowhere. They are among `datasets`, and fail when they are read."""
 
 
 class Group:
@@ -114,6 +152,20 @@ class Group:
         with self._reading:
             dataset = self._handle.get().dataset(self._whole(key))
             return None if dataset is None else _shape(dataset)
+
+    def check_stored(self, key: str) -> None:
+        """Raise `DataError` if a key has rows that were never written, or a broken link."""
+        with self._reading:
+            self._handle.get().stored(self._whole(key))
+
+    def is_chunked(self, key: str) -> bool:
+        with self._reading:
+            dataset: Any = self._handle.get().dataset(self._whole(key))
+            return bool(dataset.get_create_plist().get_layout() == h5py.h5d.CHUNKED)
+
+    def is_dangling(self, key: str) -> bool:
+        with self._reading:
+            return self._handle.get().dangling(self._whole(key)) is not None
 
     def has_dataset(self, key: str) -> bool:
         with self._reading:
@@ -139,7 +191,7 @@ class Group:
         """Read a dataset whole, in this machine's byte order, or give None."""
         with self._reading:
             file = self._handle.get()
-            if (dataset := file.dataset(self._whole(key))) is None:
+            if (dataset := file.stored(self._whole(key))) is None:
                 return None
             self.linked.update(file.other_files(dataset))
             return _read_whole(dataset)
@@ -157,21 +209,44 @@ class Group:
 
     def tree(self) -> Tree:
         """Walk the group. The groups above it add their attributes, as in `/data@name`."""
-        tree, steps = Tree({}, {}), self.path.split("/") if self.path else []
+        tree, steps = Tree({}, {}, []), self.path.split("/") if self.path else []
         with self._reading:
             file = self._handle.get()
             for depth in range(len(steps)):
                 above = "/" + "/".join(steps[:depth])
                 tree.attributes.update(_attributes(above, file.group(above)))
-            for key, node in _walk("", file.group(self.path), set()):
+            for key, node in self._nodes(file):
+                if node is None:
+                    tree.datasets[key] = ArrayInfo((), "object")
+                    tree.dangling.append(key)
+                    continue
                 tree.attributes.update(_attributes(key, node))
                 if isinstance(node, h5py.Dataset):
                     tree.datasets[key] = ArrayInfo(_shape(node.id), node.dtype.name)
                 self.linked.update(file.other_files(node.id))
         return tree
 
+    def _nodes(self, file: Hdf5File) -> Iterator[tuple[str, Any]]:
+        return _walk("", file.group(self.path), set())
+
     def _whole(self, key: str) -> str:
         return f"{self.path}/{key}" if self.path and not key.startswith("/") else key
+
+
+class NumberedArrays(Group):
+    """The arrays at a file's root that share a number. With the path `*_3`, `a` is `a_3`."""
+
+    def _nodes(self, file: Hdf5File) -> Iterator[tuple[str, Any]]:
+        root: Any = file.group("")
+        return ((key, root.get(name)) for key, name in file.numbered[self.path].items())
+
+    def _whole(self, key: str) -> str:
+        return self.path.replace("*", key) if key and not key.startswith("/") else key
+
+
+def open_group(file: File, path: str) -> Group:
+    numbered = "*" in path and not Group(file).has_group(path)
+    return (NumberedArrays if numbered else Group)(file, path)
 
 
 def _walk(key: str, node: Any, above: set[Any]) -> Iterator[tuple[str, Any]]:
@@ -179,7 +254,8 @@ def _walk(key: str, node: Any, above: set[Any]) -> Iterator[tuple[str, Any]]:
     if isinstance(node, h5py.Group) and node not in above:  # A link may lead back up.
         for name in node:
             inner = f"{key}/{_decoded(name)}" if key else _decoded(name)
-            yield from _walk(inner, node[name], above | {node})
+            linked = node.id.links.get_info(_encoded(_decoded(name))).type != h5py.h5l.TYPE_HARD
+            yield from _walk(inner, node.get(name) if linked else node[name], above | {node})
 
 
 def _attributes(key: str, node: Any) -> Iterator[tuple[str, Any]]:
@@ -225,7 +301,8 @@ def _decoded(name: str | bytes) -> str:
 
 
 def _is_absence(error: KeyError) -> bool:
-    return any(words in str(error) for words in ("not found", "exist", "not a dataset"))
+    absent = ("not found", "exist", "not a dataset", "can't open file", "open external file")
+    return any(words in str(error) for words in absent)
 
 
 class _Reading:
@@ -250,6 +327,8 @@ class _Reading:
 
 def _explain(error: Exception, file: File) -> Exception:
     text = str(error.args[-1] if error.args else error)
+    if isinstance(error, Malformed):
+        return marked(DataError(f"{file.path}: {text}.", fix=EXCLUDE_FIX), error.kind, error.key)
     if isinstance(error, OSError) and error.errno and error.errno != errno.EAGAIN:
         return explain_os_error(OSError(error.errno, os.strerror(error.errno)), file.path)
     if isinstance(error, BlockingIOError) or "already open for write" in text:
@@ -259,7 +338,7 @@ def _explain(error: Exception, file: File) -> Exception:
         )
     if "plugin" in text or "required filter" in text:
         return DataError(
-            f"{file.path}: it is compressed with a filter that HDF5 does not have ({text}).",
+            f"{file.path}: it is compressed with a filter that hdf5plugin lacks too ({text}).",
             fix="Install that filter, and set HDF5_PLUGIN_PATH to its folder.",
         )
     if isinstance(error, MemoryError):

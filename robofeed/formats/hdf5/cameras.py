@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping
 
 import numpy as np
 
-from robofeed.formats.base import ArrayInfo, name_cameras
-from robofeed.formats.hdf5.access import Group
+from robofeed.formats.base import name_cameras
+from robofeed.formats.hdf5.access import Group, Tree
 from robofeed.formats.hdf5.layouts import Layout
 from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
 
@@ -18,15 +17,17 @@ _PNG_BIT_DEPTH = 24
 """The offset of the bit depth in a PNG's header."""
 
 _PICTURE_WORDS = re.compile("image|img|cam|gray|grey", re.IGNORECASE)
+_CAMERA_WORDS = re.compile("image|img|cam|rgb|colou?r|depth|vision|obs[a-z]*$", re.IGNORECASE)
 
 
 class Cameras:
     """The cameras of one episode."""
 
-    def __init__(self, group: Group, layout: Layout, datasets: Mapping[str, ArrayInfo]) -> None:
+    def __init__(self, group: Group, layout: Layout, tree: Tree) -> None:
         self._group = group
         self._layout = layout
-        self._datasets = datasets
+        self._datasets = datasets = tree.datasets
+        self._dangling = tree.dangling
         self._block_rows: dict[str, int] = {}
         self._blocks: dict[str, tuple[int, Array]] = {}
         # `next_obs` repeats the cameras of `obs`, a step later.
@@ -34,6 +35,9 @@ class Cameras:
         self.keys = [key for key in keys if self._is_raw(key) or self._is_encoded(key)]
 
     def describe(self) -> dict[str, Camera]:
+        for key in self._dangling:  # A camera that is left out would pass for one never recorded.
+            if _CAMERA_WORDS.search(key) or self._layout.camera_keys.fullmatch(key):
+                self._group.check_stored(key)
         return {name: self._camera(name, key) for key, name in name_cameras(self.keys).items()}
 
     def frame(self, key: str, row: int) -> Frame:
@@ -72,7 +76,7 @@ class Cameras:
     def _is_encoded(self, key: str) -> bool:
         shape, dtype = self._datasets[key]
         padded = dtype == "uint8" and len(shape) == 2 and shape[1] >= _LEAST_ENCODED_BYTES
-        if not padded and not (len(shape) == 1 and dtype.startswith(("bytes", "object"))):
+        if not padded and not (len(shape) == 1 and dtype.startswith(("bytes", "object", "void"))):
             return False
         if self._layout.camera_keys.fullmatch(key):
             return True

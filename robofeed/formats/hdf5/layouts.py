@@ -1,19 +1,26 @@
 """The known HDF5 layouts: how to recognise each, and what its keys mean."""
 
 import json
-import math
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from robofeed.errors import DataError, marked
 from robofeed.formats.base import EXCLUDE_FIX, STEP_INSTRUCTIONS, Conventions, as_text
-from robofeed.formats.hdf5.access import Group
+from robofeed.formats.hdf5 import droid_files
+from robofeed.formats.hdf5.access import Group, NumberedArrays
+from robofeed.formats.keys import (
+    ACTION_KEYS,
+    RATE_KEYS,
+    dig,
+    first_rate,
+    json_field,
+    usual_conventions,
+)
 from robofeed.images.frames import ChannelOrder, Flip
+from robofeed.support.sources import File, Folder
 
 
 class Layout(ABC):
@@ -39,6 +46,7 @@ class Layout(ABC):
     def steps(self, group: Group) -> int | None:
         for key in self.step_keys:
             if shape := group.shape(key):
+                group.check_stored(key)
                 return shape[0]
         return _commonest_length(group)
 
@@ -50,11 +58,18 @@ class Layout(ABC):
         return ""
 
     def control_hz(self, group: Group) -> float | None:
-        return _rate(group.attribute(name) for name in ("control_hz", "control_freq", "fps"))
+        return first_rate(group.attribute(name) for name in RATE_KEYS)
 
     def sidecar(self, file_name: str) -> str | None:
         """Return the path of a file's optional JSON sidecar, relative to its folder."""
         return None
+
+    def companions(
+        self, folder: Folder, file_name: str, find: Callable[[Folder, str], File | None]
+    ) -> list[File]:
+        """List the other files of a file's episodes, its sidecar first."""
+        beside = self.sidecar(file_name)
+        return [found] if beside and (found := find(folder, beside)) else []
 
     def sidecar_attributes(self, group: Group, content: dict[str, Any]) -> dict[str, Any]:
         """Select one episode's entries from the sidecar."""
@@ -73,7 +88,7 @@ class Aloha(Layout):
     def fits(self, group: Group) -> bool:
         return group.has_dataset("observations/qpos") or (
             group.has_dataset("action")
-            and not {"images", "qvel"}.isdisjoint(group.names("observations"))
+            and not {"images", "qpos", "qvel"}.isdisjoint(group.names("observations"))
         )
 
     def sidecar(self, file_name: str) -> str:
@@ -145,7 +160,42 @@ class Robomimic(Layout):
 
     def control_hz(self, group: Group) -> float | None:
         arguments, info = _setting(group, "env_args"), _setting(group, "env_info")
-        return _rate([_dig(arguments, "env_kwargs", "control_freq"), _dig(info, "control_freq")])
+        return first_rate([dig(arguments, "env_kwargs", "control_freq"), dig(info, "control_freq")])
+
+    def instruction(self, group: Group) -> str:
+        """RoboCasa has it in `ep_meta`, and robomimic 0.5 in `env_args`."""
+        held = {"meta": group.attribute("ep_meta"), "args": group.attribute("env_args", of="/data")}
+        texts = (
+            json_field(held, key) for key in ("meta.lang", "args.lang", "args.env_kwargs.lang")
+        )
+        return next((text for text in texts if text and isinstance(text, str)), "")
+
+
+class IsaacLab(Robomimic):
+    """robomimic's layout, where `states` is a tree of the scene, recorded after each step."""
+
+    name = "isaac-lab"
+    step_keys = ("actions",)
+    _observed = ("obs/joint_pos", "obs/robot_joint_pos", "obs/joint_pos_rel", "obs", "obs/policy")
+
+    def fits(self, group: Group) -> bool:
+        if not super().fits(group) or group.has_dataset("states"):
+            return False
+        held = {"args": group.attribute("env_args", of="/data")}
+        named = str(json_field(held, "args.env_name")).startswith("Isaac")
+        return named or group.has_group("states") or group.has_group("initial_state")
+
+    def conventions(self, group: Group) -> Conventions:
+        robots = group.names("states/articulation")
+        robot = robots[0] if len(robots) == 1 else "robot"
+        keys = (*self._observed, f"states/articulation/{robot}/joint_position")
+        state = next(filter(group.has_dataset, keys), keys[0])
+        return Conventions(self.name, state, "actions", trailing_row=True)
+
+    def control_hz(self, group: Group) -> float | None:
+        simulation = dig(_setting(group, "env_args"), "sim_args")
+        step, decimation = (first_rate([dig(simulation, key)]) for key in ("dt", "decimation"))
+        return round(1 / step / decimation, 6) if step and decimation else super().control_hz(group)
 
 
 class Libero(Robomimic):
@@ -166,7 +216,7 @@ class Libero(Robomimic):
         return "none" if convention == "opencv" else "vertical"
 
     def instruction(self, group: Group) -> str:
-        text = _dig(_setting(group, "problem_info"), "language_instruction") or ""
+        text = dig(_setting(group, "problem_info"), "language_instruction") or ""
         return ("".join(map(str, text)) if isinstance(text, list) else str(text)).strip('"')
 
 
@@ -203,10 +253,44 @@ class ManiSkill(Layout):
         number, episodes = int(group.path.removeprefix("traj_")), content.get("episodes")
         listed = episodes if isinstance(episodes, list) else []
         own: dict[str, Any] = next(
-            (episode for episode in listed if _dig(episode, "episode_id") == number), {}
+            (episode for episode in listed if dig(episode, "episode_id") == number), {}
         )
         shared = {key: value for key, value in content.items() if key != "episodes"}
-        return {**shared, "env_id": _dig(content, "env_info", "env_id"), **own}
+        return {**shared, "env_id": dig(content, "env_info", "env_id"), **own}
+
+
+class Droid(Layout):
+    """Raw DROID. `DroidRecording` joins the state and the action, and reads the videos."""
+
+    name = "droid"
+    state: str = "observation/robot_state/joint_positions+gripper_position"
+    action: str = "action/joint_velocity+gripper_position"
+    step_keys = ("action/joint_velocity", "observation/robot_state/joint_positions")
+    instruction_keys = ("current_task",)
+
+    def fits(self, group: Group) -> bool:
+        return group.has_dataset(self.step_keys[1]) and group.has_group("action")
+
+    def control_hz(self, group: Group) -> float:
+        return super().control_hz(group) or 15.0  # Fixed in DROID's `RobotEnv`.
+
+    def companions(
+        self, folder: Folder, file_name: str, find: Callable[[Folder, str], File | None]
+    ) -> list[File]:
+        return droid_files.companions(folder) if file_name.startswith("trajectory.") else []
+
+
+class Numbered(Layout):
+    """Episodes as arrays at the root, such as `states_3` and `actions_3`."""
+
+    name = "numbered-arrays"
+    step_keys = ACTION_KEYS
+
+    def fits(self, group: Group) -> bool:
+        return isinstance(group, NumberedArrays)
+
+    def conventions(self, group: Group) -> Conventions:
+        return usual_conventions(self.name, group.tree().datasets, self.steps(group) or 0)
 
 
 class Other(Layout):
@@ -226,14 +310,17 @@ class Other(Layout):
 LAYOUTS = {
     layout.name: layout
     for layout in (
+        Numbered(),
         Aloha(),
         Libero(),
         Robosuite(),
+        IsaacLab(),
         Robomimic(),
         ManiSkill(),
         RoboTwin(),
         RmBench(),
         RoboDm(),
+        Droid(),
         Other(),
     )
 }
@@ -261,14 +348,3 @@ def _parsed(group: Group, key: str, text: object) -> Any:
     except (ValueError, RecursionError) as error:
         message = f"{group.file.path}: '{key}' is not valid JSON ({error})."
         raise marked(DataError(message, fix=EXCLUDE_FIX), "unreadable", key) from None
-
-
-def _dig(content: Any, *keys: str) -> Any:
-    for key in keys:
-        content = content.get(key) if isinstance(content, dict) else None
-    return content
-
-
-def _rate(values: Iterable[object]) -> float | None:
-    numbers = (float(v) for v in values if isinstance(v, int | float | np.integer | np.floating))
-    return next((number for number in numbers if 0 < number < math.inf), None)

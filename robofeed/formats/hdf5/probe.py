@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from robofeed.errors import DataError, PassingFault
 from robofeed.formats.base import as_text
-from robofeed.formats.hdf5.access import Group
+from robofeed.formats.hdf5.access import Group, open_group
 from robofeed.formats.hdf5.layouts import LAYOUTS, Layout, Other, identify
+from robofeed.formats.keys import ACTION_KEYS, PART_OF_A_RIG, by_number
 from robofeed.support.sources import File, natural_key
 
 Item = TypeVar("Item")
@@ -31,14 +32,14 @@ def look_inside(file: File, pattern: str | None = None) -> FileContents:
     root = Group(file)
     if pattern is None:
         layout = identify(root)
-        paths = _numbered(root) if isinstance(layout, Other) else []
+        paths = (_numbered(root) or _numbered_arrays(root)) if isinstance(layout, Other) else []
         if not paths:
-            return FileContents(layout, {"": ()})
+            return FileContents(layout, {} if _is_empty(root, layout) else {"": ()})
     else:
         paths = _matching(root, pattern)
     paths.sort(key=natural_key)
     # Episodes at both ends and in the middle vote, as any one of them may be incomplete.
-    votes = [identify(Group(file, path)) for path in _spread(paths)]
+    votes = [identify(open_group(file, path)) for path in _spread(paths)]
     splits = _splits(root)
     episodes = {path: tuple(splits.get(path.rpartition("/")[2], ())) for path in paths}
     return FileContents(_commonest(votes), episodes)
@@ -82,6 +83,42 @@ def _numbered(root: Group) -> list[str]:
         if paths and root.has_group(paths[0]):
             return paths
     return []
+
+
+def _numbered_arrays(root: Group) -> list[str]:
+    """List the episodes of a file of `states_0`, `actions_0`, `states_1` and so on.
+
+    Numbers may also count columns, cameras or arms. Those have the same length, and are either
+    single columns, or named for a part of a rig, or beside an array for all of them.
+    """
+    names = root.names()
+    groups = by_number(names)
+    if len(groups) < 2:
+        return []
+    shapes = {name: shape for name in names if (shape := root.shape(name))}
+    keys = Counter(key for group in groups.values() for key in group if group[key] in shapes)
+    usual = [key for key, count in keys.items() if 2 * count > len(groups)]
+    if not usual:
+        return []
+    key = next((key for key in ACTION_KEYS if key in usual), usual[0])
+    leading = [shapes[group[key]] for group in groups.values() if group.get(key) in shapes]
+    lengths = {shape[0] for shape in leading}
+    numbered = {name for group in groups.values() for name in group.values()}
+    shared = any(shape[0] in lengths for name, shape in shapes.items() if name not in numbered)
+    if key in ACTION_KEYS:
+        vectors = any(len(shapes.get(g.get(k, ""), ())) > 1 for g in groups.values() for k in usual)
+        several = len(groups) > 2 or key.endswith("s")
+        likely = len(lengths) > 1 or (vectors and several and not shared)
+    else:
+        plain = not any(map(PART_OF_A_RIG.search, usual)) and numbered >= set(names)
+        likely = plain and len(groups) > 2 and all(len(shape) == 2 for shape in leading)
+    return list(groups) if likely else []
+
+
+def _is_empty(root: Group, layout: Layout) -> bool:
+    """Tell a file of the robomimic family to which no demonstration was added."""
+    bare = isinstance(layout, Other) and root.has_group("data") and not root.names("data")
+    return bare and set(root.names()) <= {"data", "mask"}
 
 
 def _matching(root: Group, pattern: str) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from robofeed.errors import SourceChanged
 from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording, as_text
-from robofeed.formats.hdf5.access import Group, Tree
+from robofeed.formats.hdf5.access import Group, Tree, open_group
 from robofeed.formats.hdf5.cameras import Cameras
-from robofeed.formats.hdf5.layouts import LAYOUTS, Layout, Other, identify
+from robofeed.formats.hdf5.layouts import LAYOUTS, Droid, Layout, Other, identify
 from robofeed.formats.hdf5.probe import look_inside
 from robofeed.formats.hdf5.sidecar import as_attribute, read_sidecar
 from robofeed.images.frames import Array, Camera, Frame
@@ -29,6 +29,10 @@ class FileReader:
     """False for a file that the listing tried and failed to open."""
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
+        if self.layout == Droid.name:
+            from robofeed.formats.hdf5.droid import DroidRecording  # Imports PyAV.
+
+            return DroidRecording(part, entry, self)
         return Hdf5Recording(part, entry, self)
 
 
@@ -38,7 +42,7 @@ class Hdf5Recording(Recording):
     def __init__(self, part: Part, entry: Entry, reader: FileReader) -> None:
         super().__init__(part, entry)
         self._reader = reader
-        self._group = Group(part.file, entry.locator)
+        self._group = open_group(part.file, entry.locator)
 
     @cached_property
     def conventions(self) -> Conventions:
@@ -46,6 +50,9 @@ class Hdf5Recording(Recording):
 
     @cached_property
     def steps(self) -> int:
+        return self._count_steps()
+
+    def _count_steps(self) -> int:
         steps = self._layout.steps(self._group)
         if steps is None:
             raise self.fault("it holds no array with a row for each step")
@@ -57,13 +64,21 @@ class Hdf5Recording(Recording):
         return {key: info for key, info in self._tree.datasets.items() if key not in cameras}
 
     def has_array(self, key: str) -> bool:
-        return self._confirmed.has_dataset(key)
+        return self._confirmed.has_dataset(key) or self._group.is_dangling(key)
 
     def array(self, key: str) -> Array:
         values = self._confirmed.read(key)
         if values is None:
             raise self.missing(key)
+        if values.ndim == 2 and values.dtype.kind == "f" and not values[-1:].any():
+            self._check_others(len(values))
         return values
+
+    def _check_others(self, rows: int) -> None:
+        """HDF5 tracks what was written by chunk, so only another array may show that it ends."""
+        for key, (shape, _) in self._tree.datasets.items():
+            if shape[:1] == (rows,) and self._group.is_chunked(key):
+                self._group.check_stored(key)
 
     @cached_property
     def cameras(self) -> Mapping[str, Camera]:
@@ -130,11 +145,11 @@ class Hdf5Recording(Recording):
 
     @cached_property
     def _cameras(self) -> Cameras:
-        return Cameras(self._group, self._layout, self._tree.datasets)
+        return Cameras(self._group, self._layout, self._tree)
 
     @cached_property
     def _sidecar(self) -> dict[str, Any]:
-        if not self.part.companions:
+        if not self.part.companions or not self.part.companions[0].name.endswith(".json"):
             return {}
         content = read_sidecar(self.part.companions[0])
         picked = self._layout.sidecar_attributes(self._group, content)

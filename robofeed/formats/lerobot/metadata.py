@@ -121,6 +121,7 @@ def _records(name: str, file: File | None, number: str, notes: list[str]) -> lis
     if file is None or file.size < 0:
         notes.append(f"There is no {name}.")
         return []
+    file.check_fetched()
     try:
         records = list(read_records(file) if name.endswith(".parquet") else _lines(file))
     except Malformed as error:

@@ -1,8 +1,10 @@
 """RLDS: a TFDS folder of TFRecords, read without TensorFlow."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from robofeed.errors import DataError
@@ -17,6 +19,12 @@ _INFO, _FEATURES = "dataset_info.json", "features.json"
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _COPY_AGAIN = "Copy the dataset's folder again, whole."
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_UNFINISHED = re.compile(r"incomplete\.\w+_\d+\.\d+\.\d+|\d+\.\d+\.\d+\.incomplete\w*")
+
+
+def is_unfinished(folder: Path) -> bool:
+    """Tell the folder that TFDS writes into, and renames to the version when it is done."""
+    return _UNFINISHED.fullmatch(folder.name) is not None
 
 
 class RldsFormat:
@@ -30,6 +38,11 @@ class RldsFormat:
         return described or any(".tfrecord-" in name for name in folder.files)
 
     def scan(self, folder: Folder, options: ScanOptions) -> Contents:
+        if is_unfinished(folder.path):
+            raise DataError(
+                f"{folder.path}: TFDS has not finished writing this folder.",
+                fix="Wait for `tfds build`. If it was stopped, delete the folder and build again.",
+            )
         for name in (_INFO, _FEATURES):
             if name not in folder.files:
                 raise DataError(f"{folder.path}: the TFRecords have no {name}.", fix=_COPY_AGAIN)
@@ -75,7 +88,8 @@ def _read_features(file: File) -> dict[str, Feature]:
 
 
 def _parts(folder: Folder, info: Mapping[str, Any], features: dict[str, Feature]) -> Iterator[Part]:
-    if (container := info.get("fileFormat", "tfrecord")) != "tfrecord":
+    container = info.get("fileFormat", "tfrecord")
+    if "tfrecord" not in (container, *info.get("alternativeFileFormats", ())):
         raise DataError(
             f"{folder.path}: its files are '{container}', and only 'tfrecord' is read.",
             fix="Convert it with `tfds convert_format --out_file_format=tfrecord`.",

@@ -168,6 +168,7 @@ class _ItemReader:
     def get(self, place: Sequence[int], what: str) -> bytes:
         file, size = self.handle.file, self.reader.size
         if file.size != size:
+            file.check_fetched()
             cause = "missing" if file.size < 0 else f"{file.size:,} bytes, not {size:,}"
             raise DataError(f"{file.path}: this shard is {cause}.", fix=RESTORE_FIX)
         try:

@@ -18,15 +18,18 @@ from robofeed.support.pickles.limits import MAX_BYTES, MAX_DEPTH, BadPickle, Bud
 __all__ = ["MAX_BYTES", "MAX_DEPTH", "BadPickle", "load_file", "loads"]
 
 
-def loads(data: bytes) -> Any:
-    """Load a pickle of protocol 2 or later. Raises `BadPickle`, and nothing else."""
+def loads(data: bytes, *, containers: bool = False) -> Any:
+    """Load a pickle of protocol 2 or later. Raises `BadPickle`, and nothing else.
+
+    With `containers`, arrays may hold dicts and lists, as those of `np.save` do.
+    """
     if len(data) > MAX_BYTES:
         raise BadPickle(f"the pickle has {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
     if not data.startswith(b"\x80"):
         raise BadPickle("it is not a pickle of protocol 2 or later")
     budget, stream = Budget(len(data)), BytesIO(data)
     try:
-        value = interpret(stream, budget, find_name, Builder(budget).call)
+        value = interpret(stream, budget, find_name, Builder(budget, containers).call)
         check_plain(value, budget)
     except BadPickle:
         raise

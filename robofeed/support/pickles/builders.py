@@ -65,8 +65,9 @@ def find_name(module: str, name: str) -> Name:
 class Builder:
     """Builds the objects of one pickle, within its budget."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, containers: bool = False) -> None:
         self._budget = budget
+        self._containers = containers
 
     def call(self, function: Name, arguments: tuple[Any, ...]) -> Any:
         return _BUILDERS[function.name](self, *arguments)
@@ -121,7 +122,7 @@ class Builder:
         self._budget.spend(count * dtype.itemsize)
         if dtype.hasobject:
             expect(type(data) is list and len(data) == count, "an array of the wrong size")
-            return _objects(data).reshape(shape)
+            return _objects(data, self._containers).reshape(shape)
         expect(type(data) is bytes, "a bad array")
         expect(len(data) == count * dtype.itemsize, "an array of the wrong size")
         if dtype.kind == "U":
@@ -185,8 +186,10 @@ def _sizes(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _objects(items: list[Any]) -> Array:
+def _objects(items: list[Any], containers: bool) -> Array:
     for item in items:
+        if containers and type(item) in (dict, list, tuple):
+            continue  # `check_plain` looks inside.
         if not isinstance(item, SCALARS) and (type(item) is not np.ndarray or item.dtype == "O"):
             raise BadPickle("the pickle has an array whose items are not scalars, text or arrays")
     return np.fromiter(items, object)

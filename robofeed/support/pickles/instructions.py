@@ -123,6 +123,10 @@ def _fill(container: Any, op: str, items: list[Any]) -> None:
 def check_plain(value: Any, budget: Budget, depth: int = 0) -> None:
     """Refuse leftover placeholders, and values that nest too deeply or expand too much."""
     budget.spend(value.nbytes + 8 if isinstance(value, np.ndarray) else 8)
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        value = [item for item in value.flat if type(item) in (dict, list, tuple)]
+        if not value:
+            return
     if isinstance(value, (*SCALARS, np.ndarray)):
         return
     if type(value) not in (list, tuple, dict, set, frozenset):
