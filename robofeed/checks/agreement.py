@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robofeed.checks.episode import EpisodeOutline
-from robofeed.checks.findings import Finding, Severity, numbered
+from robofeed.checks.findings import Finding, Severity, name_columns
+from robofeed.data.names import describe_order, is_misordered
 from robofeed.formats.base import Entry
 
 _NEARLY_ALL_STEPS = 0.75
@@ -44,6 +45,7 @@ def compare(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
         own = (*_missing(outline, norms, len(episodes)), *_lengths(outline, norms))
         yield from map(seen.place, (*own, *_widths(outline, norms)))
     yield from _absent_fields(episodes)
+    yield from _column_orders(episodes)
     yield from _still_columns(episodes)
     yield from _duplicates(episodes)
     yield from _empty_instructions(episodes)
@@ -129,6 +131,17 @@ def _absent_fields(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
             yield Finding("warning", "missing_key", message, key or None, fix=fix)
 
 
+def _column_orders(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
+    counts = Counter(pair for seen in episodes for pair in seen.outline.names.items() if pair[1])
+    usual = dict(pair for pair, _ in reversed(counts.most_common()))
+    for seen in episodes:
+        for key, names in seen.outline.names.items():
+            if is_misordered(usual.get(key), names):
+                message = describe_order(key, "most episodes", usual[key], "this one", names)
+                fix = "Pick the `columns` by name in a recipe."
+                yield seen.place(Finding("error", "column_order", message, key, fix=fix))
+
+
 def _still_columns(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     groups: dict[tuple[str, int], list[CheckedEpisode]] = defaultdict(list)
     for seen in episodes:
@@ -137,13 +150,14 @@ def _still_columns(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
                 groups[key, len(motion.still)].append(seen)
     for (key, _), group in groups.items():
         still, smooth = np.array([s.outline.motions[key] for s in group]).swapaxes(0, 1)
+        names = group[0].outline.names.get(key)
         if columns := np.flatnonzero(still.all(axis=0)).tolist():
-            message = f"no movement in {numbered('column', columns)} in any episode"
+            message = f"no movement in {name_columns(columns, names)} in any episode"
             yield Finding("warning", "still", message, key)
         # A switch, such as a gripper, may well rest through an episode.
         odd = still & (2 * (smooth & ~still).sum(axis=0) >= len(group))
         for index in np.flatnonzero(odd.any(axis=1)):
-            named = numbered("column", np.flatnonzero(odd[index]).tolist())
+            named = name_columns(np.flatnonzero(odd[index]).tolist(), names)
             message = f"no movement in {named}, unlike in most episodes"
             yield group[index].place(Finding("warning", "still", message, key))
 

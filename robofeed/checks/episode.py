@@ -10,13 +10,14 @@ import numpy as np
 import xxhash
 
 from robofeed.checks import values
-from robofeed.checks.findings import Finding, from_fault
+from robofeed.checks.findings import Finding, Severity, from_fault
 from robofeed.checks.pixels import check_frames
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, FaultKind, UsageError
 from robofeed.images.frames import Array
 from robofeed.inspection.signals import has_step_rows, is_clock, source_keys, vector_keys
+from robofeed.recipes.columns import recorded_names
 
 MAX_ARRAY_VALUES = 1 << 23
 """A larger array that is neither state nor action, such as a mask a step, is not read."""
@@ -59,6 +60,8 @@ class EpisodeOutline:
     absent: dict[str, str] = field(default_factory=dict)
     """The conventional key, or nothing, for each of state and action that it lacks."""
     motions: dict[str, Motion] = field(default_factory=dict)
+    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Of the columns of those motions that have names."""
     digest: bytes = b""
     instructed: bool | None = None
     """None where the instruction could not be read."""
@@ -71,7 +74,7 @@ class SharedOutlines:
         self._known: dict[object, Any] = {}
 
     def share(self, examined: EpisodeOutline) -> EpisodeOutline:
-        for name in ("shapes", "absent", "motions"):
+        for name in ("shapes", "absent", "motions", "names"):
             own = getattr(examined, name)
             setattr(examined, name, self._known.setdefault((name, *own.items()), own))
         return examined
@@ -145,13 +148,17 @@ class _EpisodeCheck:
                 array = self._recording.array(key)
                 # A size that the file leaves open may vary, unless training needs it not to.
                 shape = array.shape if used or -1 not in shape else (len(array), *shape[1:])
-                self._findings += values.not_finite(key, array, "error" if vital else "warning")
+                known = recorded_names(self._recording, key, math.prod(array.shape[1:]))
+                names = known.names if known else ()
+                severity: Severity = "error" if vital else "warning"
+                self._findings += values.not_finite(key, array, severity, names)
                 if used:
                     self._findings += values.uneven_rows(key, array)
                 if is_clock(key) and array.ndim:
                     self._findings += values.timestamps(key, array)
                 if stand_in and array.dtype != object and len(array):
                     self._signals[key] = 0, array.reshape(len(array), -1)
+                    self._result.names[key] = names
         surplus = shape[0] - self._result.steps if shape else None
         self._result.shapes[key] = Shape(surplus, shape[1:], vital)
 
@@ -171,7 +178,9 @@ class _EpisodeCheck:
             missing = next((key for key in keys if key not in shapes), None)
             label = name if pieces else keys[0]
             with self._noting(missing or label, "missing_key" if missing else "unreadable"):
-                built = self._episode.finite_vectors(name).values
+                built, dimensions, _ = self._episode.finite_vectors(name)
+                if names := self._episode.names(name):
+                    self._result.names.setdefault(label, tuple(names[d] for d in dimensions))
                 # Where both are read from one array, it is one signal.
                 self._signals.setdefault(
                     label, (int(next(iter(self._episode.recorded_steps), 0)), built)
@@ -187,7 +196,7 @@ class _EpisodeCheck:
                 del self._signals[key]
                 continue
             self._signals[key] = first, signal
-            self._findings += values.jumps(key, signal, first)
+            self._findings += values.jumps(key, signal, first, self._result.names.get(key, ()))
             least, most = signal.min(axis=0), signal.max(axis=0)
             between = ((signal > least) & (signal < most)).any(axis=0)
             still = most - least <= STILL_RANGE

@@ -20,6 +20,7 @@ Kind = Literal[
     "still",
     "jump",
     "duplicate",
+    "column_order",
     "empty_instruction",
     "incomplete",
     "not_checked",
@@ -82,6 +83,14 @@ def from_fault(fault: RobofeedError, key: str | None = None, *, origin: str = ""
     message = fault.message.removeprefix(f"{origin}: ").removesuffix(".")
     kind: Kind = "busy" if is_passing(fault) else fault.kind
     return Finding("error", kind, message, key or fault.key, fault.step, fault.fix)
+
+
+def name_columns(columns: Sequence[int], names: Sequence[str] | None, *, most: int = 6) -> str:
+    """Name some columns, by their numbers if they have no names."""
+    if not names:
+        return numbered("column", columns, most=most)
+    more = f", … ({len(columns):,} in all)" if columns[most:] else ""
+    return ", ".join(names[column] for column in columns[:most]) + more
 
 
 def numbered(noun: str, numbers: Sequence[int], *, most: int = 6) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robofeed.checks.findings import Finding, Severity, numbered
+from robofeed.checks.findings import Finding, Severity, name_columns, numbered
 from robofeed.images.frames import Array
 
 GAP_FACTOR = 1.8
@@ -20,7 +20,9 @@ _FEWEST_STEPS = 10
 _ALIKE = 4
 
 
-def not_finite(key: str, values: Array, severity: Severity) -> Iterator[Finding]:
+def not_finite(
+    key: str, values: Array, severity: Severity, names: tuple[str, ...] = ()
+) -> Iterator[Finding]:
     """Find NaN and infinity, also in ragged arrays."""
     if values.dtype == object and values.ndim:
         steps = [step for step, row in enumerate(values) if _has_non_finite(row)]
@@ -33,7 +35,7 @@ def not_finite(key: str, values: Array, severity: Severity) -> Iterator[Finding]
         steps, columns = (np.flatnonzero(bad.any(axis=axis)).tolist() for axis in (1, 0))
         found = (("NaN", np.isnan), ("infinity", np.isinf))
         what = " and ".join(name for name, test in found if test(table).any())
-        message = f"{what} at {numbered('step', steps)}, {numbered('column', columns)}"
+        message = f"{what} at {numbered('step', steps)}, {name_columns(columns, names)}"
         yield Finding(severity, "not_finite", message, key, steps[0])
 
 
@@ -68,7 +70,9 @@ def timestamps(key: str, times: Array) -> Iterator[Finding]:
         yield Finding("warning", "timestamps", message, key, gaps[0])
 
 
-def jumps(key: str, values: Array, first_step: int) -> Iterator[Finding]:
+def jumps(
+    key: str, values: Array, first_step: int, names: tuple[str, ...] = ()
+) -> Iterator[Finding]:
     """Find changes far larger than nearly all others of their column."""
     if len(values) < _FEWEST_STEPS:
         return
@@ -91,7 +95,7 @@ def jumps(key: str, values: Array, first_step: int) -> Iterator[Finding]:
         steps = (np.flatnonzero(jumped.any(axis=1)) + first_step + 1).tolist()
         row, column = np.argwhere(jumped)[0]
         message = (
-            f"a jump at {numbered('step', steps)}: column {column} goes from "
+            f"a jump at {numbered('step', steps)}: {name_columns([column], names)} goes from "
             f"{values[row, column]:.4g} to {values[row + 1, column]:.4g}, and its other changes "
             f"are within {usual[column]:.2g}"
         )

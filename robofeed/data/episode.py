@@ -49,6 +49,24 @@ class Episode:
         return self._reader.vectors("action").mask()
 
     @property
+    def state_names(self) -> tuple[str, ...] | None:
+        """The name of each of the D columns, from the file or the recipe; None if there are none.
+
+        A dimension of the space that this robot lacks has the empty name.
+        """
+        return self._reader.names("state")
+
+    @property
+    def action_names(self) -> tuple[str, ...] | None:
+        """As `state_names`, for the action."""
+        return self._reader.names("action")
+
+    @property
+    def instructions(self) -> tuple[str, ...]:
+        """The instruction of each step."""
+        return self._reader.instructions
+
+    @property
     def instruction(self) -> str:
         """The first step's instruction; empty where none was recorded."""
         return self._reader.instruction

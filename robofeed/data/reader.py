@@ -6,14 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from robofeed.data.names import Names, describe_order, is_misordered, reordering_recipe
 from robofeed.data.timeline import Timeline, build_timeline, has_rows
-from robofeed.data.vectors import Field, Vectors, build_vectors
+from robofeed.data.vectors import Field, Vectors, build_names, build_vectors
 from robofeed.errors import suggest
 from robofeed.formats.base import Recording
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.recipes.columns import check_rows
-from robofeed.recipes.instructions import find_instruction
+from robofeed.recipes.instructions import find_changing_instructions, find_instruction
 from robofeed.recipes.model import CameraChoice, Recipe
 from robofeed.recipes.spaces import Space
 
@@ -44,7 +45,20 @@ class EpisodeReader:
 
     @property
     def instruction(self) -> str:
+        if self.changing_instructions:
+            return self.changing_instructions[0]
         return find_instruction(self.recording, self.recipe.instruction)
+
+    @cached_property
+    def changing_instructions(self) -> tuple[str, ...] | None:
+        """Each step's instruction, or None where the recording has only one."""
+        if not (texts := find_changing_instructions(self.recording, self.recipe.instruction)):
+            return None
+        return tuple(texts[row] for row in self.recorded_steps)
+
+    @property
+    def instructions(self) -> tuple[str, ...]:
+        return self.changing_instructions or (self.instruction,) * len(self)
 
     @property
     def control_hz(self) -> float | None:
@@ -86,6 +100,24 @@ class EpisodeReader:
             self.cached[field] = build_vectors(*read, field, self.timeline)
         return self.cached[field]
 
+    def names(self, field: Field) -> Names | None:
+        return build_names(self.recording, self.recipe, field, self.vectors(field))
+
+    def only_key(self, field: Field) -> str | None:
+        """Give the array of which a field is just some columns, in any order, if there is one."""
+        if (pieces := getattr(self.recipe, field)) is None:
+            return str(getattr(self.recording.conventions, field))
+        plain = pieces[0].model_fields_set <= {"key", "columns"}
+        return str(pieces[0].key) if plain and len(pieces) == 1 else None
+
+    def check_order(self, field: Field, usual: Names | None) -> None:
+        """Refuse a field whose columns are in another order than in the other episodes."""
+        if usual and (own := self.names(field)) and is_misordered(usual, own):
+            raise self.fault(
+                describe_order(field, "other episodes", usual, "this one", own),
+                reordering_recipe(field, self.only_key(field), usual, own),
+            )
+
     def finite_vectors(self, field: Field) -> Vectors:
         """Read the state or the action, and refuse NaN and infinity."""
         vectors = self.vectors(field)
@@ -96,9 +128,11 @@ class EpisodeReader:
                 [p.key for p in pieces] if pieces else [getattr(self.recording.conventions, field)]
             )
             named = "" if keys == [field] else f" ({', '.join(dict.fromkeys(keys))})"
+            names = self.names(field)
             raise self.fault(
                 f"the {field}{named} is {vectors.values[step, column]} "
-                f"at step {self.recorded_steps[step]}, column {column}"
+                f"at step {self.recorded_steps[step]}, column "
+                f"{names[vectors.dimensions[column]] if names else column}"
             )
         return vectors
 

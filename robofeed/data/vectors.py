@@ -4,12 +4,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from robofeed.data.names import Names
 from robofeed.data.timeline import Timeline
 from robofeed.errors import UsageError, marked
 from robofeed.formats.base import Recording
 from robofeed.images.frames import Array
 from robofeed.recipes import catalogue, rotations
-from robofeed.recipes.columns import RECIPE_FIX, read_columns
+from robofeed.recipes.columns import RECIPE_FIX, pick_columns, read_columns, recorded_names
 from robofeed.recipes.model import Piece, Recipe, Rotation
 from robofeed.recipes.plugins import apply_step
 from robofeed.recipes.spaces import Space
@@ -54,6 +55,43 @@ def build_vectors(
     return Vectors(values, tuple(space.locate(placed)), space.width)
 
 
+def build_names(
+    recording: Recording, recipe: Recipe, field: Field, vectors: Vectors
+) -> Names | None:
+    """Name each dimension of a field; None if no piece has names.
+
+    Beside named pieces, a column with no name is called by its key and number.
+    """
+    pieces: tuple[Piece, ...] | None = getattr(recipe, field)
+    if pieces is None:
+        known = recorded_names(recording, getattr(recording.conventions, field), vectors.width)
+        return known.names if known else None
+    if not any(piece.names or recording.column_names(piece.key) for piece in pieces):
+        return None
+    own = [(p, name) for p in pieces for name in _piece_names(recording, recipe, p)]
+    keys: dict[str, set[str]] = {}
+    for piece, name in own:
+        keys.setdefault(name, set()).add(piece.key)
+    names = [""] * vectors.width
+    for dimension, (piece, name) in zip(vectors.dimensions, own, strict=True):
+        names[dimension] = name if piece.names or len(keys[name]) == 1 else f"{piece.key}.{name}"
+    return tuple(names)
+
+
+def _piece_names(recording: Recording, recipe: Recipe, piece: Piece) -> list[str]:
+    if piece.names:
+        return list(piece.names)
+    key, values = piece.key, _read(recording, recipe, piece.key)
+    width, given = values.shape[1], _transform(recording, piece, values).shape[1]
+    picked = pick_columns(recording, piece, width)
+    if piece.rotation or given != len(picked):
+        step = piece.rotation.target if piece.rotation else piece.apply and piece.apply.name
+        return [f"{key}_{step}_{number}" for number in range(given)]
+    if known := recorded_names(recording, key, width):
+        return [known.names[column] for column in picked]
+    return [key] if width == 1 else [f"{key}_{column}" for column in picked]
+
+
 def _conventional(
     recording: Recording, space: Space | None, field: Field, timeline: Timeline
 ) -> Array:
@@ -92,14 +130,8 @@ def _read(recording: Recording, recipe: Recipe, key: str) -> Array:
 
 
 def _transform(recording: Recording, piece: Piece, values: Array) -> Array:
-    width = values.shape[1]
     if piece.columns is not None:
-        if outside := [column for column in piece.columns if not -width <= column < width]:
-            cause = (
-                f"'{piece.key}' has {width} columns, but the recipe asks for column {outside[0]}"
-            )
-            raise marked(recording.fault(cause, RECIPE_FIX), "width", piece.key)
-        values = values[:, piece.columns]
+        values = values[:, pick_columns(recording, piece, values.shape[1])]
     for name, numbers in (("scale", piece.scale), ("offset", piece.offset)):
         if numbers is None:
             continue
@@ -113,6 +145,9 @@ def _transform(recording: Recording, piece: Piece, values: Array) -> Array:
         values = _rotate(recording, piece.key, piece.rotation, values)
     if piece.apply:
         values = apply_step(recording, piece.key, piece.apply, values)
+    if piece.names and len(piece.names) != values.shape[1]:
+        cause = f"the recipe has {len(piece.names)} names for {values.shape[1]} columns"
+        raise recording.fault(f"{cause} of '{piece.key}'", RECIPE_FIX)
     return values
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robofeed.data.mixture import sample_shares
+from robofeed.data.names import describe_order, find_misordered, reordering_recipe
 from robofeed.data.spec import DatasetSpec
 from robofeed.data.table import EpisodeTable
+from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, UsageError, combine_faults
 from robofeed.feed.sample import Blank, Shape
 from robofeed.feed.source import NoEpisodes, SampleSource, open_source
@@ -50,6 +52,8 @@ def make_plan(
             f"The datasets' states and actions differ in width: {widths}.",
             fix="Add `space: pad` to the profile, or `space: rdt128` with a recipe for each.",
         )
+    if profile.space != "pad":
+        _warn_of_orders(sources)
     shape = Shape(
         state_width=max(source.widths[0] for source in sources),
         action_width=max(source.widths[1] for source in sources),
@@ -94,6 +98,16 @@ def _open(profile: Profile, table: EpisodeTable) -> SampleSource:
         short = counted(found.too_short, "episode")
         _log.warning("%s: left out %s under `sample.min_steps`.", found.name, short)
     return found
+
+
+def _warn_of_orders(sources: Sequence[SampleSource]) -> None:
+    """Only warn, as a run that began with such a mixture must still resume."""
+    by_name = {source.name: source for source in sources}
+    for field in FIELDS:
+        if pair := find_misordered({source.name: source.names[field] for source in sources}):
+            key = by_name[pair[2]].table.ref(0).open().only_key(field)
+            fix = reordering_recipe(field, key, pair[1], pair[3])
+            _log.warning("Samples mix up joints, as %s. %s", describe_order(field, *pair), fix)
 
 
 def _blanks(sources: Sequence[SampleSource], settings: SampleSettings) -> dict[str, Blank]:

@@ -8,8 +8,10 @@ from functools import partial
 import numpy as np
 
 from robofeed.data.loop import Batch, measure
+from robofeed.data.names import Names
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
+from robofeed.data.vectors import FIELDS, Field
 from robofeed.errors import DataError, RobofeedError, combine_faults
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
@@ -39,6 +41,7 @@ class SampleSource:
     widths: tuple[int, int]
     cameras: Mapping[str, Camera]
     sample_bytes: int
+    names: Mapping[Field, Names | None]
 
     @property
     def name(self) -> str:
@@ -56,6 +59,8 @@ class SampleSource:
             if found != usual:
                 cause = f"its {field} has {len(found)} dimensions, where others have {len(usual)}"
                 raise episode.fault(cause)
+        for named in FIELDS:
+            episode.check_order(named, self.names[named])
         if extra := ours.cameras.keys() - self.cameras.keys():
             raise episode.fault(
                 f"it has the camera '{min(extra)}', which other episodes lack",
@@ -97,23 +102,25 @@ def open_source(
     # A probe's fault is met again, and reported, when its episode's turn comes.
     if not (probes := [probe for _, probe in batch.map(partial(_probe, table.name, settings))]):
         raise combine_faults(batch.faults.values(), most=1)
-    layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths in probes)
+    layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths, _ in probes)
     return SampleSource(
         table,
         steps[table.rows],
         len(short),
         list(faults.values()),
         *layouts.most_common(1)[0][0],
-        cameras={role: camera for sample, _ in probes for role, camera in sample.cameras.items()},
-        sample_bytes=sum(_size(sample) for sample, _ in probes) // len(probes),
+        cameras={role: camera for s, *_ in probes for role, camera in s.cameras.items()},
+        sample_bytes=sum(_size(sample) for sample, *_ in probes) // len(probes),
+        names=probes[0][2],
     )
 
 
 def _probe(
     dataset: str, settings: SampleSettings, episode: EpisodeReader
-) -> tuple[Sample, tuple[int, int]]:
+) -> tuple[Sample, tuple[int, int], dict[Field, Names | None]]:
     sample = Windows(dataset, episode, settings, encode=True).at(len(episode) // 2)
-    return sample, (episode.vectors("state").width, episode.vectors("action").width)
+    widths = episode.vectors("state").width, episode.vectors("action").width
+    return sample, widths, {field: episode.names(field) for field in FIELDS}
 
 
 def _size(sample: Sample) -> int:

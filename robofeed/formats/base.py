@@ -1,6 +1,7 @@
 """The interface of a format's reader, which plug-ins implement too."""
 
 import codecs
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -29,6 +30,9 @@ STEP_INSTRUCTIONS = (
     "observation/instruction",
 )
 """Where RLDS datasets, and files converted from them, keep the instruction."""
+
+NAMES_ATTRIBUTE = "column_names"
+"""For formats with no place for names: JSON text of a list of names for each key."""
 
 RETAINED = "@[0-9a-f]{8}$"
 """Ends the id of a stored episode whose own id a later recording has taken."""
@@ -61,6 +65,8 @@ class Part(NamedTuple):
     """Other files that its episodes need, such as videos."""
     digest: str = ""
     """A hash of its episodes' metadata, where that is in a file shared by all episodes."""
+    names_digest: str = ""
+    """The same for the names of columns, which the fingerprint does not cover."""
 
     @property
     def fingerprint(self) -> str:
@@ -72,7 +78,7 @@ class Part(NamedTuple):
     def hint(self) -> str:
         """The fingerprint and each file's `ctime`. While it is the same, so is the content."""
         changed = (str(file.changed_ns) for file in (self.file, *self.companions))
-        return " ".join((self.fingerprint, *changed))
+        return " ".join(filter(None, (self.fingerprint, *changed, self.names_digest)))
 
     def check_unchanged(self) -> None:
         """Raise `SourceChanged` if a file has changed since it was listed."""
@@ -114,6 +120,14 @@ class ArrayInfo(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: str
+
+
+class ColumnNames(NamedTuple):
+    """The name of each column of an array."""
+
+    names: tuple[str, ...]
+    groups: Mapping[str, tuple[int, int]] = {}
+    """Named runs of columns, such as an arm, each as its first and one past its last."""
 
 
 class Recording(ABC):
@@ -173,6 +187,17 @@ class Recording(ABC):
 
     @property
     def control_hz(self) -> float | None:
+        return None
+
+    def column_names(self, key: str) -> ColumnNames | None:
+        """Name an array's columns, if the file does. By default `NAMES_ATTRIBUTE` is read."""
+        for attribute in (NAMES_ATTRIBUTE, f"episode_metadata/{NAMES_ATTRIBUTE}"):
+            if attribute in self.attributes:
+                try:
+                    names = json.loads(as_text(self.attributes[attribute]))[key]
+                except (KeyError, TypeError, ValueError):
+                    return None  # It names other arrays, or is another program's attribute.
+                return ColumnNames(tuple(map(str, names))) if isinstance(names, list) else None
         return None
 
     def linked_files(self) -> Sequence[File]:

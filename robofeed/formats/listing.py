@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     reader: Callable[[Part, Entry], Recording]
     companions: tuple[File, ...] = ()
     digest: str = ""
+    names_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,13 @@ class Listing:
             for id, name, locator, splits, size, origin, modified, changed, tag in zip(
                 *columns, strict=True
             ):
-                file, reader, companions, digest = self.origins[origin]
+                file, reader, companions, *digests = self.origins[origin]
                 name = from_arrow(name)
                 if isinstance(file, str):
                     file = File(file + name, size, modified, tag, changed)
                 in_splits = tuple(from_arrow(splits).split(SPLIT_SEPARATOR)) if splits else ()
                 entry = Entry(from_arrow(id), from_arrow(locator), in_splits)
-                yield Part(name, file, (entry,), reader, size, companions, digest), entry
+                yield Part(name, file, (entry,), reader, size, companions, *digests), entry
 
 
 def in_source_order(rows: pa.Table) -> pa.Table:
@@ -96,10 +97,10 @@ def in_source_order(rows: pa.Table) -> pa.Table:
 
 
 def _rows(parts: Iterable[Part], origins: list[Origin]) -> Iterator[tuple[Any, ...]]:
-    for name, file, entries, reader, size, companions, digest in parts:
+    for name, file, entries, reader, size, companions, *digests in parts:
         whole_file = size == file.size and file.path.endswith(name)
         place = file.path.removesuffix(name) if whole_file else file
-        origin = Origin(place, reader, companions, digest)
+        origin = Origin(place, reader, companions, *digests)
         if not origins or reader is not origins[-1].reader or origin != origins[-1]:
             origins.append(origin)
         shared = size, len(origins) - 1, file.modified_ns, file.changed_ns, file.tag, *[None] * 3

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from robofeed.errors import suggest
-from robofeed.formats.base import EXCLUDE_FIX, Recording
+from robofeed.errors import marked, suggest
+from robofeed.formats.base import EXCLUDE_FIX, ColumnNames, Recording
 from robofeed.images.frames import Array
+from robofeed.recipes.model import Piece
 
 RECIPE_FIX = "Correct the recipe, or add the episode to `exclude` in the profile."
 
@@ -38,6 +39,40 @@ def read_columns(recording: Recording, key: str) -> Array:
         raise recording.fault(f"'{key}' is not a row of numbers for each step", RECIPE_FIX)
     check_rows(recording, key, len(values))
     return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def recorded_names(recording: Recording, key: str, width: int) -> ColumnNames | None:
+    """Give the file's names for an array's columns, if there is one for each."""
+    found = recording.column_names(key)
+    return found if found and len(found.names) == width else None
+
+
+def pick_columns(recording: Recording, piece: Piece, width: int) -> list[int]:
+    """Give the numbers of a piece's columns in an array of this width."""
+    key, picked = piece.key, list[int]()
+    known = recorded_names(recording, key, width) if piece.picks_by_name else None
+    for column in piece.columns or range(width):
+        if isinstance(column, int):
+            if not -width <= column < width:
+                cause = f"'{key}' has {width} columns, but the recipe asks for column {column}"
+                raise marked(recording.fault(cause, RECIPE_FIX), "width", key)
+            picked.append(column % width)
+        elif known is None:
+            raise recording.fault(
+                f"the recipe asks for the column '{column}', but those of '{key}' have no names",
+                "Pick them by number. If this is a store of a source with names, convert that "
+                "source into a new store.",
+            )
+        elif known.names.count(column) == 1:
+            picked.append(known.names.index(column))
+        elif column in known.groups:
+            picked += range(*known.groups[column])
+        elif column in known.names:
+            raise recording.fault(f"'{key}' has several columns '{column}'", "Pick by number.")
+        else:
+            advice = suggest(column, [*known.names, *known.groups])
+            raise marked(recording.fault(f"'{key}' has no column '{column}'", advice), "width", key)
+    return picked
 
 
 def count_columns(recording: Recording, key: str) -> int | None:

@@ -40,6 +40,8 @@ CATALOGUE = SHIPPED / "recipes"
 _FRACTION = r"^(-?\d+\.?\d*) ?/ ?(\d+\.?\d*)$"
 _WHOLE = r"[-+]?\d+(\.0)?"
 _RANGE = r"^\s*(\d*)\s*:\s*(\d{1,5})\s*$"
+_NAME = r"[^-+\d\s:.,]"
+"""Text without such a character is a mistyped number or range, not a name."""
 
 
 @cache
@@ -60,10 +62,15 @@ def _columns(value: Any) -> Any:
     """Spell out each range such as `0:3`."""
     columns: list[Any] = []
     for item in listed(value):
+        if isinstance(item, str) and re.search(_NAME, item):
+            columns.append(item)
+            continue
         bounds = re.fullmatch(_RANGE, str(item))
         if not bounds and not re.fullmatch(_WHOLE, str(item)):  # Pydantic reads 0-3 as -3.
-            raise ValueError(f"'{item}' is neither a column's number nor a range such as 0:3")
-        chosen = range(int(bounds[1] or 0), int(bounds[2])) if bounds else [item]
+            raise ValueError(
+                f"'{item}' is neither a column's number nor a range such as 0:3, nor a name"
+            )
+        chosen = range(int(bounds[1] or 0), int(bounds[2])) if bounds else [int(float(item))]
         if not chosen:
             raise ValueError(f"'{item}' selects no column")
         columns += chosen
@@ -81,7 +88,9 @@ def _known_form(form: str) -> str:
 
 Number = Annotated[float, Shorthand(_number, lambda _: {"type": "string", "pattern": _FRACTION})]
 Numbers = Annotated[tuple[Number, ...], ONE_OR_MORE, Field(min_length=1)]
-Column = Annotated[int, WithJsonSchema({"type": ["integer", "string"], "pattern": _RANGE})]
+Column = Annotated[
+    int | str, WithJsonSchema({"type": ["integer", "string"], "pattern": f"{_RANGE}|{_NAME}"})
+]
 Columns = Annotated[tuple[Column, ...], Shorthand(_columns, lambda array: array["items"])]
 Form = Annotated[str, AfterValidator(_known_form), WithJsonSchema({"enum": [*rotations.WIDTHS]})]
 Patterns = Annotated[tuple[str, ...], ONE_OR_MORE]
@@ -112,7 +121,7 @@ class Piece(Settings):
     key: str
     """The recorded array."""
     columns: Columns | None = None
-    """Numbers and ranges, such as `0:3` or `[5, 4, 3]`. A range leaves its end out."""
+    """Numbers, ranges and names, such as `0:3` or `[5, elbow]`. A range leaves its end out."""
     scale: Numbers | None = None
     """Multiplies: one number, or one for each column. It may be a fraction, such as `1/4.79`."""
     offset: Numbers | None = None
@@ -127,6 +136,12 @@ class Piece(Settings):
     """What stands in for a row that the shift lacks. Without it, the episode loses that step."""
     place: str | None = None
     """Its group in a space, such as `right_arm_joints`, or `right_arm_joints[2]` to start later."""
+    names: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], ONE_OR_MORE] | None = None
+    """A name for each column that the piece gives, in place of those in the file."""
+
+    @property
+    def picks_by_name(self) -> bool:
+        return any(isinstance(column, str) for column in self.columns or ())
 
     @model_validator(mode="after")
     def _check_steps(self) -> Self:
@@ -134,7 +149,9 @@ class Piece(Settings):
             raise ValueError("`clip` should be the lowest value and then the highest")
         if self.pad and not self.shift:
             raise ValueError("`pad` fills what `shift` leaves empty, and there is no shift")
-        if self.rotation and self.columns:
+        if self.names and len(set(self.names)) < len(self.names):
+            raise ValueError("`names` has a name twice")
+        if self.rotation and self.columns and not self.picks_by_name:
             form, given = self.rotation.source, len(self.columns)
             if given != rotations.WIDTHS[form]:
                 raise ValueError(f"'{form}' takes {rotations.WIDTHS[form]} columns, not {given}")

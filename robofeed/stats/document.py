@@ -42,7 +42,7 @@ class Document:
             "version": VERSION,
             "missing": dict(self.missing),
             "shares": dict(self.shares),
-            "warnings": [hazard._asdict() for hazard in self.hazards],
+            "warnings": [hazard.record() for hazard in self.hazards],
             "drift": self.drift.record() if self.drift else None,
             "datasets": {name: statistics.record() for name, statistics in self.datasets.items()},
             "mixture": self.mixture.record() if self.mixture else None,

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robofeed.data.names import is_misordered
 from robofeed.stats.moments import is_flat
 from robofeed.stats.results import Statistics, Summary
 
@@ -27,6 +28,8 @@ class Change(NamedTuple):
     old_std: float
     std: float
     change: str
+    name: str | None = None
+    """The dimension's, if it has one."""
 
 
 @dataclass
@@ -41,7 +44,8 @@ class Drift:
     """What could not be compared, or differs in other ways."""
 
     def record(self) -> dict[str, Any]:
-        return {**vars(self), "changes": [change._asdict() for change in self.changes]}
+        changes = [{k: v for k, v in c._asdict().items() if v is not None} for c in self.changes]
+        return {**vars(self), "changes": changes}
 
 
 def compare(old: Mapping[str, Statistics], new: Mapping[str, Statistics], since: str) -> Drift:
@@ -71,10 +75,14 @@ def _compare_datasets(drift: Drift, old: Statistics, new: Statistics) -> None:
             reason = "`delta`, `absolute` or `horizon` differs"
         elif (was := len(old.series[name].mean)) != (width := len(new.series[name].mean)):
             reason = f"it had {was} dimensions, and now has {width}"
+        elif is_misordered(old.series[name].names, new.series[name].names):
+            reason = "its columns are in a different order"
         else:
             pair = old.series[name], new.series[name]
             drift.compared += int(np.count_nonzero(pair[0].count + pair[1].count))
-            drift.changes += (Change(new.name, series, *found) for found in _changes(*pair))
+            for found in _changes(*pair):
+                label = pair[1].names[found[0]] if pair[1].names else None
+                drift.changes.append(Change(new.name, series, *found, label))
             continue
         drift.notes.append(f"{new.name}: {series} was not compared, as {reason}.")
 

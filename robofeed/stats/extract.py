@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from robofeed.data.loop import Batch
+from robofeed.data.names import Names
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS, Field, Vectors
 from robofeed.errors import DataError, UsageError
 from robofeed.formats.base import Recording
+from robofeed.recipes.columns import count_columns, recorded_names
 from robofeed.stats.options import EVERY_ARRAY, Options, absolute_dimensions
 
 MAX_ARRAY_WIDTH = 4096
@@ -28,12 +31,16 @@ class Extraction:
     delta: bool
     absolute: tuple[int, ...]
     horizon: int
+    names: dict[str, Names]
+    """Of the series that have names, as the first named episode has them."""
 
     def __call__(self, episode: EpisodeReader) -> dict[str, Vectors]:
         """Give `state`, `action` and `arrays/KEY`, each with a row or more."""
         if len(episode) == 0:
             raise episode.fault("the episode has no steps")
         series: dict[str, Vectors] = {name: episode.finite_vectors(name) for name in self.fields}
+        for name in self.fields:
+            episode.check_order(name, self.names.get(name))
         if self.delta or self.horizon > 1:
             series["action"] = self._action_chunks(episode)
         for key in self.arrays:
@@ -93,7 +100,24 @@ def choose_series(table: EpisodeTable, options: Options) -> Extraction:
     if not chosen and not arrays:
         raise DataError(f"{table.path}: there is no numeric array.", fix="Check the path.")
     keys = tuple(sorted(set(arrays)))
-    return Extraction(chosen, keys, options.delta, options.absolute, options.horizon)
+    names: dict[str, Names] = {}
+    # A list of episodes may come from several datasets, of which only some have names.
+    looked = table.rows if table.own_options else spaced
+    for _, own in Batch(list(table.unfiltered().refs(looked))).map(partial(_names, chosen, keys)):
+        if (names := own) or not table.own_options:
+            break
+    return Extraction(chosen, keys, options.delta, options.absolute, options.horizon, names)
+
+
+def _names(
+    fields: tuple[Field, ...], keys: tuple[str, ...], episode: EpisodeReader
+) -> dict[str, Names]:
+    recording = episode.recording
+    names: dict[str, Names] = {field: own for field in fields if (own := episode.names(field))}
+    for key in filter(recording.column_names, keys):
+        if known := recorded_names(recording, key, count_columns(recording, key) or 0):
+            names[f"arrays/{key}"] = known.names
+    return names
 
 
 def _usual_fields(episode: EpisodeReader) -> tuple[Recording, set[Field]]:

@@ -1,7 +1,7 @@
 """Warn of dimensions that normalisation would blow up."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,14 @@ class Hazard(NamedTuple):
     series: str
     kind: str
     dimensions: list[int]
+    names: Sequence[str] = ()
+    """Of those dimensions, if the series has names."""
+
+    def record(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if value != ()}
 
     def __str__(self) -> str:
-        named = ", ".join(map(str, self.dimensions[:_MOST_NAMED]))
+        named = ", ".join(map(str, (self.names or self.dimensions)[:_MOST_NAMED]))
         if len(self.dimensions) > _MOST_NAMED:
             named += f" and {len(self.dimensions) - _MOST_NAMED} more"
         return f"{self.dataset}: {self.series}[{named}]: {CAUSES[self.kind]}."
@@ -46,7 +51,9 @@ def find_hazards(statistics: Statistics) -> Iterator[Hazard]:
             kinds = hazard_kinds(summary)
             for kind in CAUSES:
                 if dimensions := np.flatnonzero(kinds == kind).tolist():
-                    yield Hazard(statistics.name, name.removeprefix("arrays/"), kind, dimensions)
+                    series = name.removeprefix("arrays/")
+                    names = list(map(summary.label, dimensions)) if summary.names else ()
+                    yield Hazard(statistics.name, series, kind, dimensions, names)
 
 
 def hazard_kinds(summary: Summary) -> Array:

@@ -1,14 +1,15 @@
 """The statistics of a weighted mixture of datasets that share a space."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 
 from robofeed.data.mixture import sample_shares
-from robofeed.data.vectors import FIELDS
+from robofeed.data.names import Names, describe_order, find_misordered
+from robofeed.data.vectors import FIELDS, Field
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
 from robofeed.stats.gather import Gathered
@@ -45,7 +46,17 @@ def why_not_pooled(profile: Profile, datasets: Mapping[str, Statistics]) -> str 
             return f"{lacking[0]} has no {field}"
         if len({len(s.series[field].mean) for s in datasets.values()}) > 1:
             return f"the {field}s differ in width, and the profile names no `space`"
-    return None
+    return next((describe_order(field, *pair) for field, pair in misordered(datasets)), None)
+
+
+def misordered(
+    datasets: Mapping[str, Statistics],
+) -> Iterator[tuple[Field, tuple[str, Names, str, Names]]]:
+    """Yield each field that two datasets have in different orders, with those two."""
+    for field in FIELDS:
+        names = {name: s.series[field].names for name, s in datasets.items() if field in s.series}
+        if pair := find_misordered(names):
+            yield field, pair
 
 
 def pool(
@@ -94,4 +105,7 @@ def _pool_field(
         density = shares / counts @ np.array(bins)
         levels = weighted_quantiles(columns, shares.tolist(), list(pooled.quantiles))
         pooled.enter([dimension], counts.sum(), merged, levels, np.rint(density * counts.sum()))
-    return pooled
+    given = zip(*(summary.names for summary in summaries if summary.names), strict=True)
+    distinct = [set(names) - {""} for names in given]
+    agreed = tuple(names.pop() if len(names) == 1 else "" for names in distinct)
+    return replace(pooled, names=agreed if any(agreed) else None)

@@ -113,7 +113,8 @@ def _dimension(summary: Summary, d: int, kind: str) -> str:
         (f"mean {summary.mean[d]:.{digits}g}", f"std {summary.std[d]:.3g}"),
         (f"q01 {q01:.{digits}g}", f"q99 {q99:.{digits}g}"),
     )
-    return _figure(f"<span>[{d}]</span>{flag}", counts, lines, band, warn=bool(kind))
+    name = f" {html_text(summary.names[d])}" if summary.names else ""
+    return _figure(f"<span>[{d}]{name}</span>{flag}", counts, lines, band, warn=bool(kind))
 
 
 def _lengths(statistics: Statistics) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from robofeed.data.names import Names
 from robofeed.errors import DataError, UsageError, suggest
 from robofeed.images.frames import Array
 from robofeed.stats.moments import Merged
@@ -37,6 +38,12 @@ class Summary:
     histogram: Array = field(repr=False)
     quantiles: Mapping[float, Array] = field(repr=False)
     _select: Callable[[Sequence[float]], Array] | None = field(default=None, repr=False)
+    names: Names | None = None
+    """Of the dimensions, where the file or the recipe gives them."""
+
+    def label(self, dimension: int) -> str:
+        """Give a dimension's name, or else its number."""
+        return (self.names and self.names[dimension]) or str(dimension)
 
     def quantile(self, q: float | Sequence[float]) -> Array:
         """Give the exact quantile, as [D]; or several, as [len(q), D].
@@ -78,6 +85,7 @@ class Summary:
         return {
             **{name: getattr(self, name).tolist() for name in (*_MEASURES, *_COUNTS)},
             "quantiles": {repr(q): values.tolist() for q, values in sorted(self.quantiles.items())},
+            **({"names": list(self.names)} if self.names else {}),
         }
 
     @classmethod
@@ -85,7 +93,8 @@ class Summary:
         counts = {name: np.array(record[name], np.int64) for name in _COUNTS}
         measures = {name: np.array(record[name], np.float64) for name in _MEASURES}
         quantiles = {float(q): np.array(v, np.float64) for q, v in record["quantiles"].items()}
-        return cls(**counts, **measures, quantiles=quantiles, _select=None)
+        names = tuple(record.get("names", ())) or None
+        return cls(**counts, **measures, quantiles=quantiles, _select=None, names=names)
 
 
 @dataclass(frozen=True, eq=False)

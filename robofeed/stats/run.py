@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from robofeed.data.names import describe_order, reordering_recipe
 from robofeed.data.spec import DatasetSpec
 from robofeed.profile import Profile
 from robofeed.stats import report as html
@@ -13,7 +14,7 @@ from robofeed.stats.document import Document, check_replaceable, is_complete
 from robofeed.stats.drift import compare
 from robofeed.stats.export import Export
 from robofeed.stats.options import Options
-from robofeed.stats.pooling import pool, shares_of, why_not_pooled
+from robofeed.stats.pooling import misordered, pool, shares_of, why_not_pooled
 from robofeed.stats.results import Statistics
 from robofeed.stats.summarise import StatsJob, summarise
 from robofeed.support.text import counted
@@ -96,8 +97,7 @@ class StatsRun:
             shares = self._shares()
             if reason := why_not_pooled(self.profile, self._done):
                 document = replace(document, shares=shares)
-                if len(self._done) > 1:
-                    _log.info("There are no statistics of the mixture: %s.", reason)
+                self._explain_unpooled(reason)
             else:
                 mixture = pool(list(self.jobs.values()), self._done, shares)
                 document = replace(document, shares=shares, mixture=mixture)
@@ -120,6 +120,17 @@ class StatsRun:
             html.write_report(self._report, str(name), document)
             _log.info("Saved the report in %s.", self._report)
         return document
+
+    def _explain_unpooled(self, reason: str) -> None:
+        """Warn of columns in different orders, with the recipe. Other reasons are by design."""
+        said = "There are no statistics of the mixture: %s."
+        clashes = {describe_order(f, *pair): (f, pair) for f, pair in misordered(self._done)}
+        if reason in clashes:
+            for cause, (field, (_, ours, name, theirs)) in clashes.items():
+                key = self.jobs[name].last_episode().only_key(field)
+                _log.warning(f"{said} %s", cause, reordering_recipe(field, key, ours, theirs))
+        elif len(self._done) > 1:
+            _log.info(said, reason)
 
     def _shares(self) -> dict[str, float]:
         if not self.profile.stands_for_path:

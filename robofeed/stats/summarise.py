@@ -66,18 +66,18 @@ class StatsJob:
         return select(self.population.unfiltered(), Selection(max_episodes=most, seed=seed))
 
     @cached_property
-    def _extraction(self) -> Extraction:
+    def extraction(self) -> Extraction:
         return choose_series(self.sample, self.options)
 
     @contextmanager
     def gathered(self, progress: Progress | None = None) -> Iterator[Gathered]:
         """Give the dataset's values, which stay in the cache until the block ends."""
-        reading = [str(self.table.path), self.table.options.record(), vars(self._extraction)]
+        reading = [str(self.table.path), self.table.options.record(), vars(self.extraction)]
         try:
             with self.cache.using(digest([*reading, __version__])) as folder:
                 yield gather(
                     self.sample,
-                    self._extraction,
+                    self.extraction,
                     folder,
                     skip_faults=self.options.on_error == "skip",
                     n_workers=self.n_workers,
@@ -168,7 +168,8 @@ def _summarise_series(gathered: Gathered, name: str, job: StatsJob) -> Summary:
         counts = histogram(columns, merged.min, merged.max, HISTOGRAM_BINS)
         summary.enter(at, columns.size, merged, quantiles(columns, list(summary.quantiles)), counts)
         del columns  # So that the next group has their memory.
-    return summary
+    names = job.extraction.names.get(name, ())
+    return replace(summary, names=names) if len(names) == width else summary
 
 
 def _describe(job: StatsJob, gathered: Gathered) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def drift_table(drift: Drift) -> Table:
     rows = [
         (
             c.dataset,
-            f"{c.series}[{c.dimension}]",
+            f"{c.series}[{c.name or c.dimension}]",
             *(f"{value:.6g}" for value in (c.old_mean, c.mean, c.old_std, c.std)),
             c.change,
         )
@@ -86,6 +86,9 @@ def _rows(name: str, summary: Summary, levels: list[float]) -> Iterator[tuple[st
     columns = [summary.mean, summary.std, summary.min, summary.max, *summary.quantile(levels)]
     real = np.flatnonzero(summary.count)
     for dimension in real[:_MOST_ROWS]:
-        yield f"{name}[{dimension}]", *(f"{column[dimension]:.6g}" for column in columns)
+        yield (
+            f"{name}[{summary.label(dimension)}]",
+            *(f"{column[dimension]:.6g}" for column in columns),
+        )
     if len(real) > _MOST_ROWS:
         yield f"… {len(real) - _MOST_ROWS} more in the JSON", *[""] * len(columns)

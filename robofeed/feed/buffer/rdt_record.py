@@ -92,14 +92,11 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
     content = {
         "dataset_name": template.dataset,
         "#steps": length - 1,
-        "instruction": _sentence(template.instruction),
+        "instruction": "",  # Each step has its own.
         "episode": template.episode,
         "control_hz": template.control_hz,
     }
-    text, mask = (
-        json.dumps(content, indent=4).encode(),
-        episode.vectors("state").mask().astype(np.float32),
-    )
+    mask = episode.vectors("state").mask().astype(np.float32)
     recent: dict[tuple[str, int], Array] = {}
 
     def pack(step: int) -> list[bytes]:
@@ -129,7 +126,8 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
             arrays[f"past_frames_{place}_time_mask"] = seen >= 0
         archive = BytesIO()
         np.savez(archive, **arrays, **measures)
-        return [text, archive.getvalue()]
+        own = {**content, "instruction": _sentence(windows.instruction(step))}
+        return [json.dumps(own, indent=4).encode(), archive.getvalue()]
 
     return pack
 

@@ -55,20 +55,23 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
         template.cameras,
     )
     described = json.dumps(schema._asdict(), default=vars)
-    texts = [
-        t.encode(errors="surrogatepass")
-        for t in (described, template.episode, template.instruction)
-    ]
-    text = b"".join(texts)
-    text += bytes(-len(text) % 4)  # Aligns the floats that follow.
+
+    @lru_cache(maxsize=1)
+    def pack_texts(instruction: str) -> tuple[list[int], bytes]:
+        texts = [
+            t.encode(errors="surrogatepass") for t in (described, template.episode, instruction)
+        ]
+        text = b"".join(texts)
+        return list(map(len, texts)), text + bytes(-len(text) % 4)  # Aligns the floats after it.
 
     def encode(sample: Sample) -> list[bytes]:
+        lengths, text = pack_texts(sample.instruction)
         encoded = [frames.encode(f) for role in schema.cameras for f in sample.frames[role]]
         checksum = xxhash.xxh3_64()
         for frame in encoded:
             checksum.update(frame)
         history = len(encoded) // max(len(schema.cameras), 1)
-        counts = (checksum.intdigest(), sample.step, sample.action_end, history, *map(len, texts))
+        counts = (checksum.intdigest(), sample.step, sample.action_end, history, *lengths)
         sizes = struct.pack(f"<{len(encoded)}I", *map(len, encoded))
         vectors = (sample.state, sample.action, sample.episode_state)
         floats = (vector.astype("<f4", copy=False).tobytes() for vector in vectors)

@@ -16,7 +16,8 @@ class LeRobotFormat:
         if "meta" not in folder.folders:
             return False
         meta = folder.folders["meta"].files
-        signs = ("info.json" in meta, "data" in folder.folders, any(n in meta for n in _LISTS))
+        rows = "data" in folder.folders or "frames.lance" in folder.folders
+        signs = ("info.json" in meta, rows, any(name in meta for name in _LISTS))
         return sum(signs) >= 2
 
     def scan(self, folder: Folder, options: ScanOptions) -> Contents:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from robofeed.errors import DataError
 from robofeed.formats.faults import Malformed
@@ -21,6 +21,8 @@ _RANGE = re.compile(r"([0-9]+):([0-9]+)")
 
 class FeatureInfo(BaseModel):
     """A feature as `info.json` describes it."""
+
+    model_config = ConfigDict(extra="allow")
 
     dtype: str = ""
     shape: list[int | None] = []
@@ -43,7 +45,10 @@ class FeatureInfo(BaseModel):
 class Info(BaseModel):
     """`meta/info.json`."""
 
+    model_config = ConfigDict(extra="allow")
+
     codebase_version: str
+    storage_format: str | None = None
     fps: float | None = Field(None, gt=0, allow_inf_nan=False)
     robot_type: str | None = None
     total_episodes: int | None = None
@@ -86,6 +91,12 @@ def read_info(folder: Folder) -> Info:
         raise DataError(
             f"{file.path}: LeRobot {info.codebase_version} is not supported.",
             fix=f"Convert it with LeRobot's own script to one of {', '.join(VERSIONS)}.",
+        )
+    if info.storage_format not in (None, "lerobot"):
+        raise DataError(
+            f"{file.path}: its `storage_format` is '{info.storage_format}', and robofeed reads "
+            "only LeRobot's default storage, Parquet and MP4.",
+            fix="Use the Parquet and MP4 dataset that this one was converted from.",
         )
     return info
 

@@ -9,6 +9,7 @@ import numpy as np
 from robofeed.images.frames import Array, Camera, Frame, sniff_codec
 
 _TOP_CODE = 4095
+_DEFAULT_SCALE = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5}
 _DEPTH_MODES = {"F": "float32", "I": "int32", "I;16": "uint16"}
 
 
@@ -22,11 +23,18 @@ class DepthScale(NamedTuple):
 
     @classmethod
     def declared(cls, details: dict[str, Any]) -> "DepthScale | None":
-        numbers = [details.get(name) for name in ("depth_min", "depth_max", "shift")]
-        known = [float(number) for number in numbers if isinstance(number, int | float)]
-        if len(known) < 3 or not details.get("is_depth_map"):
+        """Return a depth video's scale. As in LeRobot, what is not stated takes its default."""
+        if not details.get("is_depth_map"):
             return None
-        return cls(known[0], known[1], known[2], bool(details.get("use_log", True)))
+        low, high, shift = (
+            float(details[name]) if isinstance(details.get(name), int | float) else default
+            for name, default in _DEFAULT_SCALE.items()
+        )
+        return cls(low, high, shift, bool(details.get("use_log", True)))
+
+    @staticmethod
+    def is_stated(details: dict[str, Any]) -> bool:
+        return all(isinstance(details.get(name), int | float) for name in _DEFAULT_SCALE)
 
     def millimetres(self, codes: Array) -> Array:
         share = codes / _TOP_CODE
@@ -36,6 +44,13 @@ class DepthScale(NamedTuple):
         else:
             metres = self.low + share * (self.high - self.low)
         return np.asarray(np.rint(metres * 1000).clip(0, 65535), np.uint16)
+
+
+def video_format(camera: Camera, scale: DepthScale | None) -> str:
+    """Return the pixel format, by FFmpeg's name, in which a camera's video is decoded."""
+    if not camera.depth:
+        return "rgb24"
+    return "gray12le" if scale else "gray16le" if camera.dtype == "uint16" else "gray"
 
 
 def image_camera(name: str, key: str, first: bytes) -> Camera:

@@ -1,6 +1,5 @@
 """Read one LeRobot episode: a range of Parquet rows, and a time range of each video."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from robofeed.errors import DataError, FaultKind, marked
 from robofeed.formats.base import (
     EXCLUDE_FIX,
     ArrayInfo,
+    ColumnNames,
     Conventions,
     Entry,
     Part,
@@ -22,13 +22,15 @@ from robofeed.formats.base import (
 )
 from robofeed.formats.faults import Malformed, parsing, undecodable
 from robofeed.formats.lerobot import columns
+from robofeed.formats.lerobot.clips import Clip, frame_times, pair_rows
+from robofeed.formats.lerobot.metadata import FeatureInfo
 from robofeed.formats.lerobot.parquet import ParquetTable
-from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame
+from robofeed.formats.lerobot.pixels import DepthScale, image_camera, image_frame, video_format
 from robofeed.formats.stacking import from_json
-from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo
+from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import Handle
-from robofeed.support.sources import File, reading
+from robofeed.support.sources import reading
 
 if TYPE_CHECKING:
     from robofeed.formats.video.decoder import ContainerSource, Decoder
@@ -38,14 +40,6 @@ if TYPE_CHECKING:
 STATE, ACTION = "observation.state", "action"
 
 
-class Clip(NamedTuple):
-    """An episode's time range in a video file, in seconds."""
-
-    file: File
-    start: float = 0.0
-    end: float = math.inf
-
-
 class VideoCamera(NamedTuple):
     """A camera's description in `info.json`, used when its video is missing."""
 
@@ -53,6 +47,7 @@ class VideoCamera(NamedTuple):
     height: int
     width: int
     depth: DepthScale | None
+    scale_stated: bool = True
 
 
 class EpisodeInfo(NamedTuple):
@@ -64,6 +59,8 @@ class EpisodeInfo(NamedTuple):
     attributes: dict[str, Any]
     """JSON values."""
     damage: str = ""
+    overlaps: Mapping[str, str] = {}
+    """By camera, another episode to which `meta` gives the same frames."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +70,8 @@ class FileReader:
     version: str
     fps: float | None
     videos: Mapping[str, VideoCamera]
-    not_images: tuple[str, ...]
-    """Columns of {bytes, path} that hold something else, such as sound."""
+    features: Mapping[str, FeatureInfo]
+    names: Mapping[str, ColumnNames]
     episodes: Mapping[str, EpisodeInfo]
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
@@ -99,6 +96,8 @@ class LeRobotRecording(Recording):
             key: Handle.shared(clip.file, _open_video)
             for key, clip in self._described.clips.items()
         }
+        self._pairings: dict[str, tuple[Array, Array]] = {}
+        self._video_times: dict[str, Array] = {}
 
     @property
     def conventions(self) -> Conventions:
@@ -139,18 +138,52 @@ class LeRobotRecording(Recording):
         names = {key: short[key.replace(".", "/")].replace("/", ".") for key in keys}
         return {name: self._camera(name, key) for key, name in names.items()}
 
+    def column_names(self, key: str) -> ColumnNames | None:
+        return self._reader.names.get(key)
+
+    def feature(self, key: str) -> FeatureInfo | None:
+        """Return what `info.json` says of a column or a camera."""
+        return self._reader.features.get(key)
+
+    @property
+    def stated_hz(self) -> float | None:
+        return self._reader.fps
+
     def frame_count(self, camera: Camera) -> int:
-        """Extra frames are harmless, as rows find frames by time. Missing ones shift the rest."""
-        key = camera.key
-        if key in self._image_keys or not (header := self._video_header(key)):
+        """Extra frames are harmless, as rows then find theirs by time."""
+        if camera.key in self._image_keys or not self._video_header(camera.key):
             return self.steps
-        _, start, end = self._described.clips[key]
-        frames = round((end - start) * header.rate) if end < math.inf else header.frame_count
-        return frames if 0 < frames < self._distinct_times else self.steps
+        frames = len(self._pairing(camera.key)[0])
+        return frames if 0 < frames < len(np.unique(self._times)) else self.steps
+
+    def clip(self, key: str) -> Clip | None:
+        return None if key in self._image_keys else self._described.clips.get(key)
+
+    def video_times(self, key: str) -> Array:
+        """Return the time of each row's frame in a camera's video.
+
+        If one row has no frame, none is trusted: the others may meet a frame by chance.
+        """
+        shown, numbers = self._pairing(key)
+        if numbers.min(initial=0) < 0:
+            row = int(numbers.argmin())
+            cause = (
+                f"its video of '{key}' has {len(shown)} frames for {self.steps} rows, and none at "
+                f"the timestamp of step {row}, {self._times[row]:.3f} s"
+            )
+            raise marked(self.fault(cause), "unreadable", key, row)
+        return np.asarray(shown[numbers])
+
+    def depth_scale(self, key: str) -> DepthScale | None:
+        """LeRobot's default scale holds only for video in LeRobot's own 12-bit format."""
+        video = self._reader.videos[key]
+        if video.scale_stated or not (header := self._video_header(key)):
+            return video.depth
+        return video.depth if header.stream.codec_context.pix_fmt == "gray12le" else None
 
     def frame(self, camera: Camera, row: int) -> Frame:
         if camera.key not in self._image_keys:
-            return self._video_frame(camera.key, row)
+            return self._video_frame(camera, row)
         try:
             return image_frame(self._image(camera.key, row), camera)
         except ValueError as error:
@@ -185,6 +218,7 @@ class LeRobotRecording(Recording):
             if key not in self._image_keys:
                 with self._video(key, f"the video of '{key}' does not open"):
                     pass
+                self._pairing(key)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -200,8 +234,8 @@ class LeRobotRecording(Recording):
 
     @cached_property
     def _image_keys(self) -> list[str]:
-        others = self._reader.not_images
-        return [k for k, kind in self._types.items() if columns.is_image(kind) and k not in others]
+        sounds = {key for key, feature in self._reader.features.items() if feature.dtype == "audio"}
+        return [k for k, kind in self._types.items() if columns.is_image(kind) and k not in sounds]
 
     def _values(self, key: str) -> Array:
         with self._reading():
@@ -228,10 +262,13 @@ class LeRobotRecording(Recording):
                 return image_camera(name, key, self._image(key, 0))
             except ValueError as error:
                 raise undecodable(self, key, 0, error) from None
-        codec, height, width, depth = self._reader.videos[key]
+        codec, height, width, depth, _ = self._reader.videos[key]
+        wide = bool(depth)
         if header := self._video_header(key):
             codec, height, width = header.codec, header.height, header.width
-        return Camera(name, key, codec, height, width, "uint16" if depth else "uint8", bool(depth))
+            if depth and not self.depth_scale(key):
+                wide = header.stream.codec_context.pix_fmt in ("gray16le", "gray16be")
+        return Camera(name, key, codec, height, width, "uint16" if wide else "uint8", bool(depth))
 
     def _image(self, key: str, row: int) -> bytes:
         at = self._described.rows[row]
@@ -273,21 +310,31 @@ class LeRobotRecording(Recording):
             raise self.fault("'timestamp' is not a number for each step")
         return times.ravel()
 
-    @cached_property
-    def _distinct_times(self) -> int:
-        return len(np.unique(self._times))
+    def _pairing(self, key: str) -> tuple[Array, Array]:
+        """Return the times of a clip's frames, and each row's number among them or -1."""
+        if key not in self._pairings:
+            with self._video(key, f"the video of '{key}' does not open") as video:
+                clip = self._described.clips[key]
+                if other := self._described.overlaps.get(key):
+                    cause = (
+                        f"meta/episodes gives it and {other} the same frames of '{key}', at "
+                        f"{clip.start:g}–{clip.end:g} s of {clip.file.name}, so one of the two "
+                        "has the other's video"
+                    )
+                    fix = "Merge the datasets again, or `exclude` both episodes."
+                    raise marked(self.fault(cause, fix), "unreadable", key)
+                shown = frame_times(clip, video.source)
+            self._pairings[key] = shown, pair_rows(shown, clip.start + self._times.astype(float))
+        return self._pairings[key]
 
-    def _video_frame(self, key: str, row: int) -> Array:
-        time, depth = float(self._times[row]), self._reader.videos[key].depth
-        what = f"frame {row} of '{key}', at {time:.3f} s, does not decode"
-        with self._video(key, what, row) as video:
-            clip = self._described.clips[key]
-            # Frames outside the clip, from its end time on, belong to other episodes.
-            if not 0 <= time < min(clip.end - clip.start - 2 * TOLERANCE_SECONDS, 1e7):
-                cause = f"step {row} has the timestamp {time:.3f} s, which is outside its video"
-                raise self.fault(f"{cause} of '{key}'")
-            pixels = video.pixels(clip.start + time, "gray12le" if depth else "rgb24")
-        return depth.millimetres(pixels) if depth else pixels
+    def _video_frame(self, camera: Camera, row: int) -> Array:
+        key = camera.key
+        if key not in self._video_times:
+            self._video_times[key] = self.video_times(key)
+        time, scale = float(self._video_times[key][row]), self.depth_scale(key)
+        with self._video(key, f"frame {row} of '{key}' does not decode", row) as video:
+            pixels = video.pixels(time, video_format(camera, scale))
+        return scale.millimetres(pixels) if scale else pixels
 
 
 def _is_ragged(values: Array) -> bool:

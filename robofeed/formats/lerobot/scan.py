@@ -8,12 +8,14 @@ from typing import Any
 
 from robofeed.formats.base import Contents, Entry, Part
 from robofeed.formats.lerobot import paths
+from robofeed.formats.lerobot.clips import Clip, find_overlaps
 from robofeed.formats.lerobot.episode_rows import EpisodeRows, find_episode_rows
 from robofeed.formats.lerobot.metadata import FeatureInfo, read_episodes, read_info, read_tasks
 from robofeed.formats.lerobot.mismatches import Mismatches, compare_features
+from robofeed.formats.lerobot.names import find_names, read_modality
 from robofeed.formats.lerobot.paths import Template
 from robofeed.formats.lerobot.pixels import DepthScale
-from robofeed.formats.lerobot.recording import Clip, EpisodeInfo, FileReader, VideoCamera
+from robofeed.formats.lerobot.recording import EpisodeInfo, FileReader, VideoCamera
 from robofeed.support.files import digest
 from robofeed.support.sources import File, Folder
 
@@ -45,6 +47,8 @@ class Scanner:
             self._video_place(fields): file for _, file, fields in self._matching(self._video)
         }
         self._cameras = self._video_cameras()
+        self._names = find_names(self._info.features, read_modality(folder, self._notes))
+        self._names_digest = digest(self._names) if self._names else ""
 
     def contents(self) -> Contents:
         files = list(self._matching(self._data))
@@ -55,6 +59,8 @@ class Scanner:
             for (name, _, fields), runs in zip(files, contents, strict=True)
         ]
         _keep_one_of_each(found, [name for name, _, _ in files])
+        for key in self._cameras if self._packed else ():
+            self._mark_overlaps(found, key)
         users = Counter(c.file for held in found for e in held.values() for c in e.clips.values())
         parts = [
             self._part(name, file, episodes, users)
@@ -103,8 +109,28 @@ class Scanner:
                 self._notes.append(f"The camera '{key}' has videos, but is not in meta/info.json.")
             feature = features.get(key, FeatureInfo())
             codec, depth = feature.details.get("codec"), DepthScale.declared(feature.details)
-            cameras[key] = VideoCamera(str(codec or "unknown"), *feature.frame_size, depth)
+            stated = not depth or DepthScale.is_stated(feature.details)
+            if not stated:
+                self._notes.append(
+                    f"meta/info.json gives no scale for the depth video '{key}'. If it has 12 "
+                    "bits, LeRobot's default is used; otherwise its values have no known unit."
+                )
+            cameras[key] = VideoCamera(str(codec or "unknown"), *feature.frame_size, depth, stated)
         return cameras
+
+    def _mark_overlaps(self, files: list[dict[int | str, EpisodeInfo]], key: str) -> None:
+        """Mark the episodes that share frames. Nothing tells which of them is the right one."""
+        period, homes, used = 1 / (self._info.fps or 30), {}, {}
+        for episodes in files:
+            for number, episode in episodes.items():
+                if clip := episode.clips.get(key):
+                    end = min(clip.end, clip.start + len(episode.rows) * period)
+                    homes[number], used[number] = episodes, clip._replace(end=end)
+        for number, other in find_overlaps(used, period).items():
+            episode = homes[number][number]
+            homes[number][number] = episode._replace(overlaps={**episode.overlaps, key: _id(other)})
+            what = f"episode(s) share frames of '{key}' with another, and give all but those"
+            self._issues.add(what, _id(number))
 
     def _episodes(
         self, name: str, fields: dict[str, Any], runs: list[EpisodeRows] | str
@@ -206,13 +232,17 @@ class Scanner:
             [entry.splits for entry in entries],
             [(e.instruction, json.dumps(e.attributes, default=repr)) for e in episodes.values()],
             [clip[1:] for clip in clips],
+            *(episode.overlaps for episode in episodes.values() if episode.overlaps),
         ]
-        sounds = tuple(k for k, feature in self._info.features.items() if feature.dtype == "audio")
         described = {_id(number): episode for number, episode in episodes.items()}
-        reader = FileReader(self._version, self._info.fps, self._cameras, sounds, described)
+        info = self._info
+        reader = FileReader(
+            self._version, info.fps, self._cameras, info.features, self._names, described
+        )
         videos = tuple(dict.fromkeys(clip.file for clip in clips))
         # LeRobot rewrites `meta` for each new episode, so hash its content and ignore its mtime.
-        return Part(name, file, tuple(entries), reader, size // len(entries), videos, digest(said))
+        digests = digest(said), self._names_digest
+        return Part(name, file, tuple(entries), reader, size // len(entries), videos, *digests)
 
     def _compare_totals(self, episodes: dict[int | str, EpisodeInfo]) -> None:
         for number in self._records:

@@ -7,6 +7,7 @@ import numpy as np
 
 from robofeed.formats.base import Recording
 from robofeed.formats.store.copying import kept_video, stored_frame
+from robofeed.formats.store.recording import StoredRecording
 from robofeed.images import frames
 from robofeed.images.frames import Camera, Frame
 from robofeed.images.recoding import Frames
@@ -32,6 +33,10 @@ def compare_metadata(source: Recording, stored: Recording) -> str | None:
     for name in ("instruction", "control_hz", "conventions"):
         if getattr(source, name) != getattr(stored, name):
             return f"its {name}"
+    if not isinstance(stored, StoredRecording) or stored.records_names:
+        for key in source.arrays:
+            if source.column_names(key) != stored.column_names(key):
+                return f"the names of '{key}'"
     unlike = _first_unlike(source.attributes, stored.attributes)
     return None if unlike is None else f"the attribute '{unlike}'"
 

@@ -62,6 +62,7 @@ class ShardDraft:
             "control_hz": recording.control_hz,
             "conventions": asdict(recording.conventions),
             "arrays": arrays,
+            **_names(recording),
             "attributes": {
                 k: self._put_value(*pack_value(recording, k, v))
                 for k, v in recording.attributes.items()
@@ -116,6 +117,13 @@ class ShardDraft:
         places = [self._writer.put(item) for item in items] or [(0, 0)]
         edges = np.array([*(start for start, _ in places), places[-1][1]], "<i8")
         return {**stored, "edges": self._writer.put(edges.tobytes())}
+
+
+def _names(recording: Recording) -> dict[str, Any]:
+    if isinstance(recording, StoredRecording) and not recording.records_names:
+        return {}
+    found = ((key, recording.column_names(key)) for key in recording.arrays)
+    return {"names": {key: names._asdict() for key, names in found if names}}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robofeed.errors import DataError, explain_os_error, marked
-from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording
+from robofeed.formats.base import ArrayInfo, ColumnNames, Conventions, Entry, Part, Recording
 from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
@@ -126,6 +126,17 @@ class StoredRecording(Recording):
     def control_hz(self) -> float | None:
         rate: float | None = self._description["control_hz"]
         return rate
+
+    @property
+    def records_names(self) -> bool:
+        """False for an episode that was stored before stores kept the names of columns."""
+        return "names" in self._description
+
+    def column_names(self, key: str) -> ColumnNames | None:
+        if not (stored := self._description.get("names", {}).get(key)):
+            return None
+        groups = {name: (start, end) for name, (start, end) in stored["groups"].items()}
+        return ColumnNames(tuple(stored["names"]), groups)
 
     @cached_property
     def _description(self) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from robofeed.formats.base import Recording
-from robofeed.formats.lerobot.pixels import DepthScale
-from robofeed.formats.lerobot.recording import Clip, FileReader
+from robofeed.formats.lerobot.clips import Clip, demux, frames_at
+from robofeed.formats.lerobot.pixels import DepthScale, video_format
+from robofeed.formats.lerobot.recording import LeRobotRecording
 from robofeed.formats.video import TOLERANCE_SECONDS, BadVideo, Packet, PacketIndex
 from robofeed.formats.video.decoder import ContainerSource, Decoder, PacketSource, decoding
 from robofeed.formats.vla.recording import VlaRecording
@@ -34,7 +35,7 @@ class EpisodeVideo:
     ) -> None:
         self.read, self.packets, self._index, self._shown = read, index.packets, index, shown
         self._depth = None if depth is None else DepthScale(*depth)
-        self._format = "gray12le" if depth else "gray" if camera.depth else "rgb24"
+        self._format = video_format(camera, self._depth)
         self._decoder = Decoder(PacketSource(read, index))
 
     @classmethod
@@ -68,8 +69,7 @@ class EpisodeVideo:
 
 def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
     """Return a camera's packets, or None unless they decode the same outside their container."""
-    count, reader = recording.frame_count(camera), recording.part.reader
-    if not count:
+    if not (count := recording.frame_count(camera)):
         return None
     first, last = recording.frame(camera, 0), recording.frame(camera, count - 1)
     try:
@@ -77,10 +77,9 @@ def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
             # Forget what earlier reads learnt, so that the store does not depend on them.
             index = replace(recording.packet_index(camera), order=None, keyframes=set())
             video = EpisodeVideo(_reader(recording.part.file), index, range(count), camera, None)
-        elif isinstance(reader, FileReader):
-            clip = reader.episodes[recording.entry.id].clips[camera.key]
-            times = recording.array("timestamp").ravel()[:count].astype(float)
-            video = _in_mp4(clip, camera, times, reader.videos[camera.key].depth)
+        elif isinstance(recording, LeRobotRecording) and (clip := recording.clip(camera.key)):
+            times, scale = recording.video_times(camera.key), recording.depth_scale(camera.key)
+            video = _in_mp4(clip, camera, times[:count], scale)
         else:
             return None
         # Decoding to the last frame also finds any keyframes that the file does not flag.
@@ -104,10 +103,7 @@ def _reader(file: File) -> Read:
     return read
 
 
-def _in_mp4(clip: Clip, camera: Camera, times: Array, depth: DepthScale | None) -> EpisodeVideo:
-    if not ((times >= 0) & (times < clip.end - clip.start - 2 * TOLERANCE_SECONDS)).all():
-        raise BadVideo("a step lies outside its video")
-    wanted = clip.start + times
+def _in_mp4(clip: Clip, camera: Camera, wanted: Array, depth: DepthScale | None) -> EpisodeVideo:
     early, late = wanted.min() + TOLERANCE_SECONDS, wanted.max() + TOLERANCE_SECONDS
     packets: list[Packet] = []
     seconds: list[float] = []
@@ -116,19 +112,16 @@ def _in_mp4(clip: Clip, camera: Camera, times: Array, depth: DepthScale | None) 
         if "mp4" not in container.format.name:
             raise BadVideo("only MP4 gives the exact offsets of its packets")
         extradata = stream.codec_context.extradata or b""
-        container.seek(int(max(early - 2, 0) / tick), stream=stream)  # B-frames can land it late.
-        for packet in container.demux(stream):
-            if packet.pts is None or packet.pos is None or (packet.dts or 0) * tick > late:
+        for packet in demux(source, early, late):
+            if packet.pos is None:
                 break
-            time = packet.pts * tick
+            time = (packet.pts or 0) * tick
             if packet.is_keyframe and time <= early:
                 packets, seconds = [], []
             if not seconds or time > seconds[0]:  # Earlier frames need an earlier keyframe.
                 packets.append(Packet(packet.pos, packet.size, 0, packet.is_keyframe))
                 seconds.append(time)
-    shown_at = np.append(np.sort(seconds), np.inf)
-    shown = np.searchsorted(shown_at, wanted - TOLERANCE_SECONDS)
-    if (shown_at[shown] > wanted + TOLERANCE_SECONDS).any():
+    if (shown := frames_at(np.sort(seconds), wanted)).min() < 0:
         raise BadVideo("a step has no frame")
     index = PacketIndex(*_stream(camera), extradata, packets, np.argsort(seconds).tolist())
     index.keyframes = {number for number, packet in enumerate(packets) if packet.keyframe}
