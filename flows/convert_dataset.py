@@ -19,7 +19,7 @@ def convert_dataset(
     only: list[str] | None = None,
     source: str | None = None,
     destination: str | None = None,
-    recipe: str | None = None,
+    recipe: str | list[str] | None = None,
     format: str | None = None,
     merge: list[str] | None = None,
     to: str = "store",
@@ -31,6 +31,7 @@ def convert_dataset(
     exclude: list[str] | None = None,
     cluster: str | None = None,
     replace: bool = False,
+    append: bool = False,
 ) -> list[Conversion]:
     """Convert each dataset into its LMDB store, store/NAME, or into another format.
 
@@ -41,7 +42,7 @@ def convert_dataset(
         only: The names of the datasets to convert; by default all.
         source: Recordings to convert, in place of a profile.
         destination: The folder to write source to.
-        recipe: The recipe that source is read through.
+        recipe: The recipe that source is read through, or one for each source.
         format: The format to look for in source; by default it is detected.
         merge: Further recordings for the destination of source.
         to: store, hdf5, rlds, lerobot, lerobot-v2.1, vla or step-lmdb.
@@ -53,5 +54,6 @@ def convert_dataset(
         exclude: Patterns or exclude lists of the episodes of source to leave out.
         cluster: The address of a Dask scheduler, in place of the profile's cluster.
         replace: Let new recordings replace stored episodes of the same name.
+        append: Add the new episodes to a LeRobot export.
     """
     return run_conversion(ConvertRequest.of(locals()), TASKS)

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--frames",
         metavar="HOW",
-        help="keep (the default: exact), lossless (also unpacks video) or jpeg; "
+        help="keep (the default: exact, and copies video), lossless (also unpacks video) or jpeg; "
         "for a store, link (leave them in the source); for lerobot and vla, av1 or h264",
     )
     add("--quality", type=flags.at_least(1), metavar="1-100", help="of jpeg (95), av1 or h264")
@@ -42,11 +42,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="let new recordings replace stored ones of their name",
     )
+    add("--append", action="store_true", help="add the new episodes to a LeRobot export")
     flags.add_profile(parser)
     flags.add_flow(parser)
     flags.add_cluster(parser)
     flags.add_workers(parser)
-    flags.add_reading(parser)
+    add(
+        "--recipe",
+        action="append",
+        metavar="NAME_OR_FILE",
+        help="the recipe to read it through; or one for each source, in order (`none` for none)",
+    )
+    add("--format", help="the format to look for (default: detected)")
     flags.add_exclude(parser)
     add("--only", nargs="+", metavar="NAME", help="convert only these datasets")
 
@@ -56,6 +63,8 @@ def run(options: argparse.Namespace) -> int:
 
     options.destination = options.paths.pop() if len(options.paths) > 1 else None
     options.source, *options.merge = options.paths or [None]
+    if options.recipe and not options.recipe[1:]:
+        options.recipe = options.recipe[0]
     request = ConvertRequest.of(vars(options))
     if not running.wants_flow(options, options.source):
         return running.run_at_once(partial(run_conversion, request), show_conversions)

@@ -1,17 +1,22 @@
 """The episodes of an export, cut into batches and read as a writer takes them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from robofeed.convert import pipeline
 from robofeed.convert.frames import CameraFrames
 from robofeed.convert.mapping import KeyMapping
-from robofeed.convert.planning import ExportPlan
+from robofeed.convert.planning import ExportPlan, treatment_of
 from robofeed.data.loop import Batch
 from robofeed.data.table import EpisodeRef
-from robofeed.formats.writing.base import COPY, BatchPosition, OutputEpisode, Plan, Target
-from robofeed.formats.writing.values import as_utf8
+from robofeed.formats.lerobot import language
+from robofeed.formats.writing.base import COPY, PACKETS, BatchPosition, OutputEpisode, Plan, Target
+from robofeed.formats.writing.values import Kind, as_utf8
+from robofeed.images.frames import Array
+from robofeed.images.recoding import Frames
 from robofeed.support.workers import cut_into_batches
 
 _BATCHES = 16
@@ -24,6 +29,8 @@ class Position(NamedTuple):
     slot: BatchPosition
     first_step: int
     steps: int
+    table: int
+    frames: Frames
 
 
 def cut_batches(
@@ -39,8 +46,8 @@ def cut_batches(
         source = sources[number]
         decoded = sum(
             camera.height * camera.width * 3
-            for camera in source.outline.cameras.values()
-            if target.treatment(camera, plan.frames, plan.schema) != COPY
+            for key, camera in source.outline.cameras.items()
+            if source.treatment(key, target, plan) not in (COPY, PACKETS)
         )
         size = max(source.ref.part.episode_bytes, decoded * source.steps)
         return size + pipeline.EPISODE_OVERHEAD_BYTES
@@ -54,10 +61,11 @@ def cut_batches(
         cuts = cut_into_batches(map(weigh, own := list(run)), limit)
         for index, cut in enumerate(cuts):
             slot = BatchPosition(len(batches), split, index, len(cuts))
-            refs = [
-                sources[n].ref._replace(row=n, extra=Position(slot, starts[n], sources[n].steps))
-                for n in own[cut.start : cut.stop]
-            ]
+            refs = []
+            for n in own[cut.start : cut.stop]:
+                each = sources[n]
+                position = Position(slot, starts[n], each.steps, each.table, each.frames(plan))
+                refs.append(each.ref._replace(row=n, extra=position))
             batches.append(Batch(refs))
     return batches, min(len(batches), pipeline.workers_for(work, n_workers))
 
@@ -72,11 +80,20 @@ def read_output(target: Target, plan: Plan, ref: EpisodeRef) -> OutputEpisode:
     episode, schema = ref.open(), plan.schema
     episode.recording.verify()
     mapped, order = KeyMapping(episode, target), target.channel_order(schema)
+    frames = ref.extra.frames
     feeds = {
-        key: CameraFrames(episode, c, plan.frames, target.treatment(c, plan.frames, schema), order)
+        key: CameraFrames(episode, c, frames, treatment_of(key, c, frames, target, schema), order)
         for key, c in mapped.cameras.items()
         if key in schema.cameras
     }
+    arrays, attributes = mapped.arrays(schema.arrays), mapped.attributes(schema.attributes)
+    if target.uniform:
+        arrays, attributes = (
+            _promoted(arrays, schema.arrays),
+            _promoted(attributes, schema.attributes),
+        )
+    if target.keeps_lerobot:
+        _conform(arrays, mapped, plan, ref.extra)
     return OutputEpisode(
         ref.row,
         ref.extra.first_step,
@@ -84,10 +101,33 @@ def read_output(target: Target, plan: Plan, ref: EpisodeRef) -> OutputEpisode:
         as_utf8(episode.instruction),
         mapped.tasks(),
         episode.control_hz or plan.control_hz,
-        mapped.arrays(schema.arrays),
-        mapped.attributes(schema.attributes),
+        arrays,
+        attributes,
         feeds,
     )
+
+
+def _promoted(values: dict[str, Array], kinds: Mapping[str, Kind]) -> dict[str, Array]:
+    return {
+        key: own.astype(kinds[key].dtype, copy=False) if own.dtype.kind == "f" else own
+        for key, own in values.items()
+    }
+
+
+def _conform(arrays: dict[str, Array], mapped: KeyMapping, plan: Plan, position: Position) -> None:
+    """Give an episode the export's order of columns, its task numbers and its language columns."""
+    for key, names in plan.schema.names.items():
+        if (own := mapped.names.get(key, names)) != names and sorted(own) == sorted(names):
+            columns = np.argsort(own, kind="stable")[np.argsort(np.argsort(names, kind="stable"))]
+            arrays[key] = arrays[key][:, columns]
+    for key, numbers in plan.renumbering.get(position.table, {}).items():
+        if key in arrays:
+            old = arrays[key]
+            new = [numbers.get(number, number) for number in old.ravel().tolist()]
+            arrays[key] = np.array(new, old.dtype).reshape(old.shape)
+    for key in language.COLUMNS:
+        if key in plan.schema.arrays:
+            arrays.setdefault(key, np.full(position.steps, "[]", object))
 
 
 def read_outputs(target: Target, plan: Plan, refs: Sequence[EpisodeRef]) -> Iterator[OutputEpisode]:

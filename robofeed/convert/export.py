@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from robofeed.convert import pipeline
+from robofeed.convert import appending, pipeline
 from robofeed.convert.batches import cut_batches, read_output
 from robofeed.convert.pipeline import Conversion
 from robofeed.convert.planning import ExportPlan, plan_export
 from robofeed.convert.reading_back import find_difference
+from robofeed.convert.sizing import describe_size
 from robofeed.convert.staging import Staging
 from robofeed.data.loop import Batch, Faults, raise_faults, run_batches
 from robofeed.data.reader import EpisodeReader
@@ -32,6 +33,8 @@ RECORD = "robofeed.json"
 """Says what a written dataset was made from."""
 
 _SCHEMA, _VERSION = "robofeed-export", 1
+_REVISION = 2
+"""An export that records none copied neither video packets nor its sources' `meta`."""
 _NEW_FOLDER = "Choose a new or empty folder, or delete this one."
 _log = logging.getLogger(__name__)
 
@@ -43,6 +46,7 @@ def export(
     *,
     frames: Frames | None = None,
     verify: bool = False,
+    append: bool = False,
     notes: Sequence[str] = (),
     n_workers: int | None = None,
     progress: Progress | None = None,
@@ -51,40 +55,85 @@ def export(
 
     `to` is a name in `TARGETS`. What the format cannot hold is logged before the
     work starts, and follows `notes` in the result's. The destination must be new or empty, or else
-    hold this very conversion, in which case nothing is written.
+    hold this very conversion, in which case nothing is written. With `append`, it may hold an
+    export, which gets the episodes that it lacks.
     """
-    target, settings = find_target(to), frames or Frames()
-    target.check_frames(settings)
+    target = find_target(to)
+    target.check_frames(frames or Frames())
     destination = destination.resolve()
     for table in tables:
         pipeline.check_outside(destination, table.path)
     name = " + ".join(table.name for table in tables)
-    _read_record(destination)  # Refuses a folder that holds something else, before any work.
-    planned = plan_export(tables, destination.name, target, settings, n_workers)
+    staging = destination.with_name(f".{destination.name}.partial")
+    busy = f"{destination}: another conversion is writing this."
+    if appending.is_interrupted(destination, staging):
+        with locked(staging / ".lock", busy=busy):
+            appending.restore(destination, staging)
+    found = _read_record(destination)  # Refuses a folder that holds something else, before work.
+    earlier = found if append else None
+    target.first_revision = bool(found and not earlier and "revision" not in found)
+    target.keeps_camera_keys = target.keeps_lerobot and all(t.format == "lerobot" for t in tables)
+    if earlier:
+        frames = frames or Frames.recorded(earlier["frames"])
+        tables = _to_append(tables, destination, earlier, target, n_workers)
+        if not tables[1:]:
+            size = sum(_sizes(destination).values())
+            shutil.rmtree(staging, ignore_errors=True)
+            return Conversion(name, destination, 0, len(tables[0]), size, tuple(notes))
+    planned = plan_export(
+        tables, destination.name, target, frames or Frames(), n_workers, appending=bool(earlier)
+    )
     planned = replace(planned, notes=[*notes, *planned.notes])
     for note in planned.notes:
         _log.info("%s: %s", name, note)
-    record = _record(to, tables, planned)
+    record = _record(target, tables, planned, earlier)
     batches, workers = cut_batches(planned, target, n_workers)
     check = partial(_verify, target, planned.plan, batches, workers, progress)
-    written, staging = 0, destination.with_name(f".{destination.name}.partial")
-    if not _read_record(destination):
+    written = 0
+    if _read_record(destination) == earlier:
+        _log.info("%s: %s", name, describe_size(planned, target))
         staging.mkdir(parents=True, exist_ok=True)
-        busy = f"{destination}: another conversion is writing this."
         with locked(staging / ".lock", busy=busy), _writing(destination):
-            if not _read_record(destination):
+            if _read_record(destination) == earlier:
                 work = Staging(staging, record["identity"])
                 written = work.write(target, planned.plan, batches, workers, progress)
-                write_json(work.out / RECORD, {**record, "files": _sizes(work.out)})
+                write_json(work.out / RECORD, {**record, "files": _own_sizes(work.out, earlier)})
                 if verify:
                     check(work.out)
-                work.out.rename(destination)
-                sync(destination.parent)
+                if earlier:
+                    appending.swap(work.out, destination, staging)
+                    written = sum(not source.earlier for source in planned.sources)
+                else:
+                    work.out.rename(destination)
+                    sync(destination.parent)
     if not written:
         _check_finished(destination, record, check, verify)
     shutil.rmtree(staging, ignore_errors=True)  # Also what a kill just after the rename left.
     size, reused = sum(_sizes(destination).values()), len(planned.sources) - written
     return Conversion(name, destination, written, reused, size, tuple(planned.notes))
+
+
+def _to_append(
+    tables: Sequence[EpisodeTable],
+    destination: Path,
+    record: dict[str, Any],
+    target: Target,
+    n_workers: int | None,
+) -> list[EpisodeTable]:
+    """Give the export's own episodes, and then those of each source that it lacks."""
+    if record.get("format") != target.name:
+        raise UsageError(
+            f"{destination}: this was written with `--to {record.get('format')}`.",
+            fix="Append with the same `--to`.",
+        )
+    _check_files(destination, record)
+    own = appending.open_export(destination, record)
+    # A camera keeps the key that it has in the export, whichever rule gave it that.
+    keys = {camera.key for camera in own.ref(0).open().recording.cameras.values()}
+    if target.keeps_camera_keys:
+        theirs = (table.ref(0).open().recording.cameras.values() for table in tables if len(table))
+        target.keeps_camera_keys = all(keys <= {c.key for c in cameras} for cameras in theirs)
+    return [own, *appending.only_new(tables, own, record["episodes"], target, n_workers)]
 
 
 @contextmanager
@@ -115,19 +164,24 @@ def _check_finished(
     found = _read_record(destination) or {}
     other = f"{destination}: this was converted from other episodes, or with other settings"
     if _settings(found) != _settings(wanted):
-        raise UsageError(f"{other}.", fix=_NEW_FOLDER)
-    sizes = _sizes(destination)
-    for name, size in found.get("files", {}).items():
-        if sizes.get(name) != size:
-            cause = "has changed" if name in sizes else "is missing"
-            fix = f"Delete {destination}, and convert again."
-            raise DataError(f"{destination / name}: this file of the export {cause}.", fix=fix)
+        more = " To add episodes to it, use `--append`." * ("lerobot" in wanted["format"])
+        raise UsageError(f"{other}.", fix=_NEW_FOLDER + more)
+    _check_files(destination, found)
     if found["identity"] == wanted["identity"]:
         return compare(destination) if verify else None
     try:  # The sources' sizes or times have changed, so their content decides.
         compare(destination)
     except DataError as fault:
         raise UsageError(f"{other}: {fault.message}", fix=_NEW_FOLDER) from None
+
+
+def _check_files(destination: Path, record: dict[str, Any]) -> None:
+    sizes = _sizes(destination)
+    for name, size in record.get("files", {}).items():
+        if sizes.get(name) != size:
+            cause = "has changed" if name in sizes else "is missing"
+            fix = f"Delete {destination}, and convert again."
+            raise DataError(f"{destination / name}: this file of the export {cause}.", fix=fix)
 
 
 def _settings(record: dict[str, Any]) -> str:
@@ -141,12 +195,31 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
-def _record(to: str, tables: Sequence[EpisodeTable], planned: ExportPlan) -> dict[str, Any]:
+def _own_sizes(folder: Path, earlier: dict[str, Any] | None) -> dict[str, int]:
+    """Leave out the record, and the user's files that a killed append has copied already."""
+    own = ("data/", "videos/", "meta/") if earlier else ""
+    return {n: size for n, size in _sizes(folder).items() if n.startswith(own) and n != RECORD}
+
+
+def _record(
+    target: Target,
+    tables: Sequence[EpisodeTable],
+    planned: ExportPlan,
+    earlier: dict[str, Any] | None,
+) -> dict[str, Any]:
+    sources = [{"name": t.name, "path": str(t.path), **t.options.record()} for t in tables]
+    origins = earlier["episodes"] if earlier else []
+    if earlier:
+        sources = [*earlier["sources"], *(s for s in sources[1:] if s not in earlier["sources"])]
     record = {
-        "format": to,
+        "format": target.name,
         "frames": planned.plan.frames.record(),
-        "sources": [{"name": t.name, "path": str(t.path), **t.options.record()} for t in tables],
-        "episodes": [f"{source.dataset}/{source.ref.entry.id}" for source in planned.sources],
+        "sources": sources,
+        "episodes": [
+            origins[each.ref.row] if each.earlier else f"{each.dataset}/{each.ref.entry.id}"
+            for each in planned.sources
+        ],
+        **({} if target.first_revision else {"revision": _REVISION}),
     }
     identity = digest([record, [source.hint for source in planned.sources]])
     head = {"schema": _SCHEMA, "version": _VERSION, "identity": identity}

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robofeed.data.reader import EpisodeReader
+from robofeed.formats.lerobot.recording import LeRobotRecording
+from robofeed.formats.writing.base import PACKETS
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
+
+if TYPE_CHECKING:
+    from robofeed.formats.lerobot.packets import PacketRun
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,14 @@ class CameraFrames:
     settings: Frames
     treatment: str
     order: ChannelOrder = "rgb"
+
+    @cached_property
+    def packets(self) -> "PacketRun | None":
+        if self.treatment != PACKETS:
+            return None
+        if isinstance(run := find_packets(self.episode, self.camera), str):
+            raise self.episode.fault(f"'{self.camera.key}' has changed: {run}", "Run again.")
+        return run
 
     def pixels(self, step: int) -> Array:
         recording, camera = self.episode.recording, self.camera
@@ -53,6 +68,19 @@ class CameraFrames:
         if self.treatment == "tiff":
             return _tiff(pixels[..., 0])
         return bytes(imagecodecs.png_encode(pixels, level=1))
+
+
+def find_packets(episode: EpisodeReader, camera: Camera) -> "PacketRun | str":
+    """Give the video packets of an episode's steps, or the reason why they cannot be copied."""
+    if not frames.is_video(camera):
+        return "not every episode has it as video"
+    if not isinstance(episode.recording, LeRobotRecording):
+        return "only LeRobot's videos are copied"
+    if (camera.channel_order, camera.flip) != ("rgb", "none"):
+        return "the recipe flips it or swaps its colours"
+    from robofeed.formats.lerobot.packets import find_run  # Imports PyAV.
+
+    return find_run(episode.recording, camera.key, episode.camera_rows(camera))
 
 
 def _tiff(pixels: Array) -> bytes:

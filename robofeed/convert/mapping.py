@@ -4,17 +4,25 @@ import json
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
+from robofeed.data.names import Names
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.vectors import Field
-from robofeed.formats.base import as_text
+from robofeed.formats.base import NAMES_ATTRIBUTE, as_text
+from robofeed.formats.lerobot import language
+from robofeed.formats.lerobot.recording import LeRobotRecording
 from robofeed.formats.writing.base import Target
 from robofeed.formats.writing.values import Kind, as_utf8, normalised
 from robofeed.images.frames import Array, Camera
+from robofeed.recipes.columns import count_columns, pick_columns, recorded_names
+from robofeed.recipes.instructions import has_lerobot_tasks
 from robofeed.recipes.model import Piece
+
+if TYPE_CHECKING:
+    from robofeed.formats.lerobot.packets import VideoKind
 
 _FIELDS: tuple[Field, ...] = ("state", "action")
 _LEROBOT_NUMBERS = ("frame_index", "episode_index", "index", "task_index")
@@ -45,6 +53,17 @@ class Outline:
     attributes: dict[str, Kind] = field(default_factory=dict)
     cameras: dict[str, Camera] = field(default_factory=dict)
     notes: list[Remark] = field(default_factory=list)
+    names: dict[str, Names] = field(default_factory=dict)
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What a LeRobot source says of the keys that are copied as they are."""
+    videos: "dict[str, VideoKind | str]" = field(default_factory=dict)
+    """For each camera, the kind of its packets, or the reason why they are not copied."""
+    redundant: tuple[str, ...] = ()
+    """Arrays that the target makes anew with the same values."""
+    rekeyed: bool = False
+    """Whether a key of the source has another content in the target, or a camera another key."""
+    stated_hz: float | None = None
+    """The rate in a LeRobot source's `info.json`, which a real clock may stray from."""
 
 
 class KeyMapping:
@@ -58,9 +77,19 @@ class KeyMapping:
         self._arrays: dict[str, str] = {}
         self._attributes: dict[str, Any] = {}
         self._notes: list[Remark] = []
+        self._copied: dict[str, str] = {}
+        """The recorded key of the state and the action, where they are written unchanged."""
+        self._lerobot = None
+        if target.keeps_lerobot and isinstance(self._recording, LeRobotRecording):
+            self._lerobot = self._recording
         self.cameras: dict[str, Camera] = {}
         self._map_cameras()
         self._map_values(self._map_fields())
+        self.names = self._find_names()
+        if self.names and not target.holds_names:
+            self._attributes[target.attribute_key(NAMES_ATTRIBUTE)] = json.dumps(self.names)
+        if not target.holds_instructions and len(set(self.tasks())) > 1:
+            self._note(f"{target.name} holds only the first instruction of", episode.id)
 
     def outline(self) -> Outline:
         outline = Outline(cameras=self.cameras, notes=self._notes)
@@ -76,6 +105,19 @@ class KeyMapping:
         for key, value in self._attributes.items():
             values, dtype = normalised(value)
             outline.attributes[key] = Kind(values.shape, dtype)
+        outline.names = self.names
+        if source := self._lerobot:
+            kept = self._arrays | self._copied | {k: c.key for k, c in self.cameras.items()}
+            for key, recorded in kept.items():
+                if feature := source.feature(recorded):
+                    outline.features[key] = feature.model_dump(exclude_unset=True)
+            changed = (key for key in self._fields if key not in self._copied)
+            outline.rekeyed = any(map(source.has_array, changed)) or any(
+                key != camera.key for key, camera in self.cameras.items()
+            )
+            outline.stated_hz = None if self._episode.recipe.control_hz else source.stated_hz
+        if self._target.keeps_lerobot and self._has_regular_times(outline.stated_hz):
+            outline.redundant = tuple(k for k, own in self._arrays.items() if own == "timestamp")
         return outline
 
     def arrays(self, keys: Collection[str]) -> dict[str, Array]:
@@ -85,25 +127,39 @@ class KeyMapping:
         return {key: normalised(value)[0] for key, value in self._attributes.items() if key in keys}
 
     def tasks(self) -> list[str]:
-        """Give each step's instruction. In LeRobot it can change within an episode."""
-        episode, recording = self._episode, self._recording
-        instruction = as_utf8(episode.instruction)
-        if not self._from_lerobot or episode.recipe.instruction:
-            return [instruction] * len(episode)
-        texts = json.loads(recording.attributes["tasks"])
-        numbers = episode.at_steps("task_index").ravel()
-        return [as_utf8(texts.get(str(number)) or instruction) for number in numbers.tolist()]
+        """Give each step's instruction."""
+        texts = self._episode.instructions
+        cleaned = {text: as_utf8(text) for text in set(texts)}
+        return [cleaned[text] for text in texts]
 
-    @property
-    def _from_lerobot(self) -> bool:
+    def _find_names(self) -> dict[str, Names]:
+        names = {key: own for key, f in self._fields.items() if (own := self._episode.names(f))}
         recording = self._recording
-        laid_out = recording.conventions.state == "observation.state"
-        return laid_out and recording.has_array("task_index") and "tasks" in recording.attributes
+        for key, recorded in self._arrays.items():
+            if recording.column_names(recorded):
+                width = count_columns(recording, recorded) or 0
+                if known := recorded_names(recording, recorded, width):
+                    names[key] = known.names
+        return names
+
+    def _has_regular_times(self, stated_hz: float | None = None) -> bool:
+        """Tell whether a LeRobot source's timestamps are those that the writer computes."""
+        recording, rate = self._recording, self._episode.control_hz
+        if not (has_lerobot_tasks(recording) and recording.has_array("timestamp") and rate):
+            return False
+        times = recording.array("timestamp").ravel()
+        regular = np.allclose(times, np.arange(len(times)) / rate, atol=1e-4)
+        return regular and stated_hz in (None, rate)
 
     def _array(self, key: str) -> tuple[Array, str]:
         if key in self._fields:
             return normalised(self._episode.vectors(self._fields[key]).placed())
-        return normalised(self._episode.at_steps(self._arrays[key]))
+        values, dtype = normalised(self._episode.at_steps(self._arrays[key]))
+        timed = key == language.PERSISTENT and self._recording.has_array("timestamp")
+        if timed and self._target.keeps_lerobot and len(values):
+            start = float(self._episode.at_steps("timestamp").flat[0])
+            values = language.shifted(values, start) if start else values
+        return values, dtype
 
     def _map_cameras(self) -> None:
         roles = self._episode.roles
@@ -111,6 +167,8 @@ class KeyMapping:
             self._episode.camera_rows(camera)  # Refuses a camera that lacks frames.
             colours = sum(not other.depth for other in self.cameras.values())
             key = self._target.camera_key(name.replace("/", "_"), camera, colours)
+            if self._target.keeps_camera_keys and name == camera.name and "/" not in camera.key:
+                key = camera.key
             while key in self.cameras:
                 key += "_"
             self.cameras[key] = camera
@@ -127,26 +185,36 @@ class KeyMapping:
         replaced = set()
         for name in _FIELDS:
             usual = getattr(self._recording.conventions, name)
+            key = getattr(self._target, f"{name}_key")
             if getattr(self._episode.recipe, name) is None:
                 if usual is None or not self._recording.has_array(usual):
                     self._note("Missing, until a `--recipe` says which keys they are", name)
                     continue
                 replaced.add(usual)
                 self._note_spare_row(usual, self._recording.arrays[usual].shape[0], None)
-            elif self._only_regroups(name, usual):
+                self._copied[key] = usual
+            elif columns := self._only_regroups(name, usual):
                 replaced.add(usual)
-            self._fields[getattr(self._target, f"{name}_key")] = name
+                if columns == sorted(columns):
+                    self._copied[key] = usual
+            self._fields[key] = name
         return replaced
 
-    def _only_regroups(self, name: Field, key: str) -> bool:
-        """Tell whether a recipe's field is just the array under a key, which then needs no copy."""
+    def _only_regroups(self, name: Field, key: str) -> list[int]:
+        """Give a field's columns if it is just the array under a key, which then needs no copy.
+
+        Columns that are picked by name may be in another order, as their names go with them.
+        """
         pieces, info = getattr(self._episode.recipe, name), self._recording.arrays.get(key)
         if not info or len(info.shape) != 2 or info.shape[0] != self._recording.steps:
-            return False
-        every = list(range(info.shape[1]))
-        plain = all(p == Piece(key=key, columns=p.columns, place=p.place) for p in pieces)
-        in_order = [column for piece in pieces for column in piece.columns or every] == every
-        return plain and in_order and self._episode.space is None
+            return []
+        plain = (Piece(key=key, columns=p.columns, place=p.place, names=p.names) for p in pieces)
+        if self._episode.space is not None or tuple(plain) != pieces or info.shape[1] < 0:
+            return []
+        columns = [c for p in pieces for c in pick_columns(self._recording, p, info.shape[1])]
+        by_name = any(piece.picks_by_name for piece in pieces)
+        whole = (sorted(columns) if by_name else columns) == list(range(info.shape[1]))
+        return columns if whole else []
 
     def _map_values(self, replaced: set[str]) -> None:
         recording, target, steps = self._recording, self._target, self._recording.steps
@@ -185,12 +253,11 @@ class KeyMapping:
             yield "control_hz"
         if target.reader == "vla":
             yield "packet_times_ms"
-        if target.reader == "lerobot" and self._from_lerobot:
+        yield from (NAMES_ATTRIBUTE, f"episode_metadata/{NAMES_ATTRIBUTE}")
+        if target.reader == "lerobot" and has_lerobot_tasks(recording):
             yield from (*_LEROBOT_NUMBERS, "tasks")
-            if recording.has_array("timestamp") and (rate := self._episode.control_hz):
-                times = recording.array("timestamp").ravel()
-                if np.allclose(times, np.arange(len(times)) / rate, atol=1e-4):
-                    yield "timestamp"
+            if target.first_revision and self._has_regular_times():
+                yield "timestamp"
 
     def _keeps_instructions(self, key: str) -> bool:
         """Tell whether a recorded array can stay as the target's instruction for each step."""

@@ -1,19 +1,23 @@
 """Plan an export: open every episode first, and decide what the target format will hold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from robofeed.convert.mapping import KeyMapping, Outline
+from robofeed.convert import merging
+from robofeed.convert.frames import find_packets
+from robofeed.convert.inheriting import Changes, inherit, read_meta
+from robofeed.convert.mapping import KeyMapping, Outline, Remark
 from robofeed.data.loop import visit
+from robofeed.data.names import describe_order, find_misordered, reordering_recipe
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeRef, EpisodeTable
+from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, UsageError, combine_faults
 from robofeed.formats.identity import source_hint
-from robofeed.formats.writing.base import COPY, Plan, Schema, Target
-from robofeed.formats.writing.values import BYTES, Kind
+from robofeed.formats.writing.base import COPY, PACKETS, Plan, Schema, Target
 from robofeed.images import frames as codecs
 from robofeed.images.frames import Camera
 from robofeed.images.recoding import JPEG_QUALITY, Frames
@@ -21,7 +25,7 @@ from robofeed.images.recoding import JPEG_QUALITY, Frames
 LOSSY = ("jpeg", "av1", "h264")
 _MOST_NAMED = 12
 
-Note = Callable[[str, str], None]
+Note = merging.Note
 
 
 class ExportEpisode(NamedTuple):
@@ -32,8 +36,21 @@ class ExportEpisode(NamedTuple):
     control_hz: float | None
     outline: Outline
     hint: int
+    packet_bytes: Mapping[str, int]
+    """By camera, where its packets can be copied."""
+    trimmed: bool
     dataset: str
+    table: int
+    """The position of its dataset among the sources."""
     ref: EpisodeRef
+    earlier: bool
+    """It is in the export that is appended to, so its frames stay as they are."""
+
+    def frames(self, plan: Plan) -> Frames:
+        return Frames() if self.earlier else plan.frames
+
+    def treatment(self, key: str, target: Target, plan: Plan) -> str:
+        return treatment_of(key, self.outline.cameras[key], self.frames(plan), target, plan.schema)
 
     @property
     def split(self) -> str:
@@ -50,27 +67,45 @@ class ExportPlan:
     notes: Sequence[str]
 
 
+def treatment_of(key: str, camera: Camera, frames: Frames, target: Target, schema: Schema) -> str:
+    if key in schema.videos and frames.codec == "keep":
+        return PACKETS
+    return target.treatment(camera, frames, schema)
+
+
 def plan_export(
-    tables: Sequence[EpisodeTable], name: str, target: Target, frames: Frames, n_workers: int | None
+    tables: Sequence[EpisodeTable],
+    name: str,
+    target: Target,
+    frames: Frames,
+    n_workers: int | None,
+    *,
+    appending: bool = False,
 ) -> ExportPlan:
+    """With `appending`, the first table is the export that the others are added to."""
     said: dict[str, dict[str, None]] = defaultdict(dict)
 
     def note(what: str, key: str) -> None:
         said[what][key] = None
 
-    sources, outlines = _look(tables, target, n_workers, note)
-    schema = Schema(
-        _agree([o.arrays for o in outlines], target, target.holds, note),
-        _agree([o.attributes for o in outlines], target, target.holds_attribute, note),
-        _agree_on_cameras(outlines, target, frames, note),
-    )
-    for outline in outlines:
+    sources = _look(tables, target, frames, n_workers, note, appending)
+    firsts: dict[tuple[int, bool], ExportEpisode] = {}
+    for source in sources:
+        firsts.setdefault((id(source.outline), source.earlier), source)
+    kinds = list(firsts.values())
+    _check_orders(kinds, target)
+    outlines = [source.outline for source in kinds]
+    settings = [Frames() if source.earlier else frames for source in kinds]
+    schema = merging.agree(outlines, settings, target, note)
+    if appending:
+        merging.check_nothing_lost(tables[0].path, kinds[0].outline, schema, frames)
+    for outline, own in zip(outlines, settings, strict=True):
         for what, key, only_if in outline.notes:
             if only_if is None or only_if[1] in getattr(schema, only_if[0]):
                 note(what, key)
         for key, camera in outline.cameras.items():
             if key in schema.cameras:
-                _note_frames(camera, target.treatment(camera, frames, schema), frames, note)
+                _note_frames(camera, treatment_of(key, camera, own, target, schema), own, note)
     splits = list(dict.fromkeys(source.split for source in sources))
     if target.holds_splits:
         sources.sort(key=lambda source: splits.index(source.split))
@@ -88,31 +123,99 @@ def plan_export(
                 "No `instruction` is recorded or set in a recipe, so the task is empty",
                 source.ref.entry.id,
             )
-    texts = dict.fromkeys(task for source in sources for task in source.tasks)
-    tasks = {task: number for number, task in enumerate(texts)}
-    plan = Plan(name, schema, frames, _agree_on_rate(sources, target, note), tasks)
+    plan = Plan(name, schema, frames, _agree_on_rate(sources, target, note), {})
+    plan = _with_tasks_and_meta(plan, tables, sources, target, note)
     return ExportPlan(sources, plan, [f"{what}: {_listed(keys)}." for what, keys in said.items()])
 
 
+def _check_orders(sources: Sequence[ExportEpisode], target: Target) -> None:
+    """Refuse to merge states or actions whose columns are in different orders."""
+    owners = {f"{source.dataset} ({source.ref.entry.id})": source for source in sources}
+    for field in FIELDS:
+        key = getattr(target, f"{field}_key")
+        if pair := find_misordered({name: s.outline.names.get(key) for name, s in owners.items()}):
+            recorded = owners[pair[2]].ref.open().only_key(field)
+            raise UsageError(
+                f"These cannot be merged, as {describe_order(field, *pair)}.",
+                fix=reordering_recipe(field, recorded, pair[1], pair[3]),
+            )
+
+
+def _with_tasks_and_meta(
+    plan: Plan,
+    tables: Sequence[EpisodeTable],
+    sources: Sequence[ExportEpisode],
+    target: Target,
+    note: Note,
+) -> Plan:
+    """Number the tasks, those of LeRobot sources first and in their own order."""
+    metas = {
+        number: read_meta(table)
+        for number, table in enumerate(tables)
+        if target.keeps_lerobot and table.format == "lerobot"
+    }
+    kept = (
+        m for n, m in metas.items() if m.annotations or not tables[n].options.recipe.instruction
+    )
+    texts = [text for meta in kept for text in meta.tasks.values()]
+    texts += dict.fromkeys(task for source in sources for task in source.tasks)
+    tasks = {task: number for number, task in enumerate(dict.fromkeys(texts))}
+    renumbering = {}
+    for number, meta in metas.items():
+        if meta.annotations:
+            new = {old: tasks[text] for old, text in meta.tasks.items()}
+            renumbering[number] = dict.fromkeys(meta.annotations, new)
+    for key, kind in plan.schema.arrays.items() if target.keeps_lerobot else ():
+        if key.startswith("annotation.") and "int" in kind.dtype and len(metas) < len(tables):
+            note("Only a LeRobot source tells which tasks these indices stand for", key)
+    changed = []
+    for number, meta in metas.items():
+        own = [source for source in sources if source.table == number]
+        partly = len(own) < len(tables[number].kept) or any(source.trimmed for source in own)
+        changed.append((meta, Changes(partly, any(source.outline.rekeyed for source in own))))
+    inheritance = inherit(changed, len(tables) == 1, note)
+    return replace(plan, tasks=tasks, renumbering=renumbering, inheritance=inheritance)
+
+
 def _describe(
-    target: Target, episode: EpisodeReader
-) -> tuple[int, tuple[str, ...], float | None, Outline, int]:
+    target: Target, frames: Frames, episode: EpisodeReader
+) -> tuple[int, tuple[str, ...], float | None, Outline, int, dict[str, int], bool]:
     mapped, recording = KeyMapping(episode, target), episode.recording
     tasks, outline = tuple(dict.fromkeys(mapped.tasks())), mapped.outline()
+    sizes = {}
+    copying = target.keeps_lerobot and frames.codec == "keep" and len(episode)
+    for key, camera in outline.cameras.items() if copying else ():
+        run = find_packets(episode, camera) if frames.keeps_size(camera) else "it is resized"
+        if isinstance(run, str):
+            outline.videos[key] = run
+        elif run.lead_in and not target.holds_lead_in:
+            outline.videos[key] = "an episode does not start at a keyframe"
+        else:
+            outline.videos[key], sizes[key] = run.kind, run.size
+            if run.has_sound:
+                outline.notes.append(Remark("Written without the sound of", camera.name, None))
     hint = source_hint(recording.part, recording.entry, recording.linked_files())
-    return len(episode), tasks, episode.control_hz, outline, hint
+    trimmed = len(episode) != recording.steps
+    return len(episode), tasks, episode.control_hz, outline, hint, sizes, trimmed
 
 
 def _look(
-    tables: Sequence[EpisodeTable], target: Target, n_workers: int | None, note: Note
-) -> tuple[list[ExportEpisode], list[Outline]]:
+    tables: Sequence[EpisodeTable],
+    target: Target,
+    frames: Frames,
+    n_workers: int | None,
+    note: Note,
+    appending: bool,
+) -> list[ExportEpisode]:
     sources, faults = [], []
     outlines: dict[str, Outline] = {}
-    for table in tables:
-        for ref, described, fault, dropped in visit(table, partial(_describe, target), n_workers):
+    for number, table in enumerate(tables):
+        earlier = appending and not number
+        work = partial(_describe, target, Frames() if earlier else frames)
+        for ref, described, fault, dropped in visit(table, work, n_workers):
             if fault or dropped:
                 faults += [fault] if fault else []
-            elif not (source := ExportEpisode(*described, table.name, ref)).steps:
+            elif not (source := ExportEpisode(*described, table.name, number, ref, earlier)).steps:
                 note("Left out, having no steps", ref.entry.id)
             else:
                 shared = outlines.setdefault(repr(source.outline), source.outline)
@@ -123,75 +226,7 @@ def _look(
         raise DataError(
             f"{tables[0].path}: there is no episode to write.", fix="Check the recipe's filters."
         )
-    return sources, list(outlines.values())
-
-
-def _agree(
-    outlines: Sequence[Mapping[str, Kind]],
-    target: Target,
-    holds: Callable[[Kind], bool],
-    note: Note,
-) -> dict[str, Kind]:
-    agreed = {}
-    for key in dict.fromkeys(key for outline in outlines for key in outline):
-        kinds = list(dict.fromkeys(outline[key] for outline in outlines if key in outline))
-        if any(kind.dtype == BYTES for kind in kinds):  # Text is bytes too.
-            kinds = list(
-                dict.fromkeys(k._replace(dtype=BYTES) if k.is_string else k for k in kinds)
-            )
-        everywhere = all(key in outline for outline in outlines)
-        if (
-            target.uniform
-            and key in (target.state_key, target.action_key)
-            and (kinds[1:] or not everywhere)
-        ):
-            found = " and ".join([*map(str, kinds[:3]), *([] if everywhere else ["missing"])])
-            raise UsageError(
-                f"`--to {target.name}` needs one type and width of '{key}', but it is {found}.",
-                fix="Convert the datasets apart, or map them alike with `--recipe`.",
-            )
-        if unfit := [kind for kind in kinds if not holds(kind)]:
-            note(f"Left out, as {target.name} cannot hold them", f"{key} ({unfit[0]})")
-        elif target.uniform and not everywhere:
-            note("Left out, as not every episode has them", key)
-        elif target.uniform and len(kinds) > 1:
-            note("Left out, as their shape or type differs between episodes", key)
-        else:
-            agreed[key] = kinds[0]
-    return agreed
-
-
-def _agree_on_cameras(
-    outlines: Sequence[Outline], target: Target, frames: Frames, note: Note
-) -> dict[str, Camera]:
-    agreed = {}
-    for key in dict.fromkeys(key for outline in outlines for key in outline.cameras):
-        cameras = [outline.cameras[key] for outline in outlines if key in outline.cameras]
-        sizes = list(dict.fromkeys(map(frames.size_of, cameras)))
-        name, shown = cameras[0].name, " and ".join("{}x{}".format(*size) for size in sizes[:3])
-        if not all(map(target.holds_camera, cameras)):
-            note(f"Left out, as {target.name} cannot hold them", f"{name} ({cameras[0].dtype})")
-        elif target.uniform and len(cameras) < len(outlines):
-            note("Left out, as not every episode has them", name)
-        elif target.uniform and len({camera.dtype for camera in cameras}) > 1:
-            note("Left out, as their shape or type differs between episodes", name)
-        elif target.uniform and len(sizes) > 1:
-            raise UsageError(
-                f"`--to {target.name}` needs one size of '{name}', but it has {shown}.",
-                fix="Give all frames one size with `--resize`.",
-            )
-        elif (
-            frames.codec in LOSSY[1:]
-            and not cameras[0].depth
-            and any(h % 2 or w % 2 for h, w in sizes)
-        ):
-            raise UsageError(
-                f"{frames.codec} needs an even height and width, but '{name}' is {shown}.",
-                fix="Give an even size with `--resize`, or leave `--frames` out.",
-            )
-        else:
-            agreed[key] = replace(cameras[0], height=sizes[0][0], width=sizes[0][1])
-    return agreed
+    return sources
 
 
 def _note_frames(camera: Camera, treatment: str, frames: Frames, note: Note) -> None:
@@ -202,7 +237,7 @@ def _note_frames(camera: Camera, treatment: str, frames: Frames, note: Note) -> 
         at = f" at quality {quality}" if quality else ""
         why = "" if frames.codec == treatment else ", which is what the format holds"
         note(f"Lossy, as {treatment}{at}{why}", camera.name)
-    elif treatment != COPY and (camera.codec == "jpeg" or codecs.is_video(camera)):
+    elif treatment not in (COPY, PACKETS) and (camera.codec == "jpeg" or codecs.is_video(camera)):
         what = f"Decoded from {camera.codec} and written exactly as {treatment}"
         note(f"{what}, which takes far more space", camera.name)
 
@@ -214,6 +249,10 @@ def _agree_on_rate(sources: Sequence[ExportEpisode], target: Target, note: Note)
         for rate in known:
             note(f"{target.name} has no place for the rate", f"{rate:g} Hz")
         return None
+    stated = {source.outline.stated_hz or source.control_hz for source in sources}
+    if target.uniform and len(known) > 1 and len(stated) == 1 and (hz := stated.pop()):
+        note("The episodes' clocks run at different rates, so the stated one is kept", f"{hz:g} Hz")
+        return hz
     if target.uniform and len(known) > 1:
         raise UsageError(
             f"`--to {target.name}` has one rate, but these episodes have "

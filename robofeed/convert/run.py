@@ -27,6 +27,10 @@ from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.text import Table, counted
 from robofeed.support.workers import Progress
 
+Recipes = RecipeSource | list[RecipeSource | None] | None
+"""One recipe for all sources, or one for each."""
+NO_RECIPE = "none"
+
 _NOT_HELD_OUT = (
     "`val_fraction` is not applied: the episodes that it holds out are written with the rest, and "
     "count in any statistics that the format carries. To keep episodes out, `exclude` them."
@@ -43,7 +47,7 @@ class ConvertRequest:
     only: Sequence[str] | None = None
     source: str | Path | Dataset | None = None
     destination: str | Path | None = None
-    recipe: RecipeSource | None = None
+    recipe: Recipes = None
     format: str | None = None
     merge: Sequence[str | Path | Dataset] = ()
     to: str = STORE
@@ -55,8 +59,22 @@ class ConvertRequest:
     replace: bool = False
     exclude: Sequence[str] = ()
     cluster: str | None = None
+    append: bool = False
 
     def __post_init__(self) -> None:
+        if self.source is not None and len(self.recipes) != 1 + len(self.merge):
+            raise UsageError(
+                f"`--recipe` is given {len(self.recipes)} times, for "
+                f"{counted(1 + len(self.merge), 'source')}.",
+                fix=f"Give it once for all sources, or once for each, with `{NO_RECIPE}` for none.",
+            )
+        if self.append and not self.to.startswith("lerobot"):
+            raise UsageError(
+                f"`--append` is for `--to lerobot` and `lerobot-v2.1`, not `--to {self.to}`.",
+                fix="Leave it out: a store always gets the new episodes."
+                if self.to == STORE
+                else "Merge all sources into a new folder.",
+            )
         if self.to == STORE:
             return check_frames(self.recoding)
         find_target(self.to).check_frames(self.recoding or Frames())
@@ -69,6 +87,13 @@ class ConvertRequest:
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "ConvertRequest":
         return cls(**{f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None})
+
+    @property
+    def recipes(self) -> list[RecipeSource | None]:
+        """One for each source."""
+        given = list(self.recipe) if isinstance(self.recipe, list | tuple) else [self.recipe]
+        each = given if given[1:] else (given or [None]) * (1 + len(self.merge))
+        return [None if recipe == NO_RECIPE else recipe for recipe in each]
 
     @property
     def recoding(self) -> Frames | None:
@@ -97,6 +122,7 @@ def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
             done = update_store(stores, spec.name, **how, scratch=scratch, progress=progress)
         else:
             tables = [each.everything() for each in merged or [spec]]
+            how["append"] = request.append
             how["notes"] = [_NOT_HELD_OUT] if spec.val_fraction else []
             folder = stores.folders[spec.name]
             done = export(tables, folder, request.to, **how, progress=progress)
@@ -121,7 +147,7 @@ def convert_dataset(
     destination: str | Path,
     to: str = STORE,
     *,
-    recipe: RecipeSource | None = None,
+    recipe: Recipes = None,
     format: str | None = None,
     exclude: Patterns = (),
     frames: str | None = None,
@@ -130,12 +156,14 @@ def convert_dataset(
     verify: bool = False,
     prune: bool = False,
     replace: bool = False,
+    append: bool = False,
     n_workers: int | None = None,
 ) -> dict[str, Any]:
     """Convert recordings as `robofeed convert SRC DST` does, whose flags the keywords are.
 
-    `source` is a path, a `Dataset`, or a list of either. Gives `{"datasets": [...]}`, with the
-    `name`, `path`, `converted`, `reused`, `bytes` and `notes` of each destination.
+    `source` is a path, a `Dataset`, or a list of either; `recipe` may be a list with one for each.
+    Gives `{"datasets": [...]}`, with the `name`, `path`, `converted`, `reused`, `bytes` and
+    `notes` of each destination.
     """
     given = {**locals(), "exclude": as_patterns(exclude)}
     sources = [source] if isinstance(source, str | os.PathLike | Dataset) else list(source)
@@ -178,7 +206,8 @@ def _path_stores(request: ConvertRequest) -> tuple[Profile, Stores]:
             f"{folder}: only a store is written to a bucket.",
             fix=f"Convert `--to {request.to}` into a local folder, and upload that.",
         )
-    found = [_find(source, request, folder) for source in sources if source is not None]
+    pairs = zip(sources, request.recipes, strict=True)
+    found = [_find(each, recipe, request, folder) for each, recipe in pairs if each is not None]
     profile, specs = found[0][0], [spec for _, own in found for spec in own]
     merging = bool(request.merge) and request.to != STORE
     _check_distinct(specs, merging)
@@ -201,10 +230,10 @@ def _path_stores(request: ConvertRequest) -> tuple[Profile, Stores]:
 
 
 def _find(
-    source: str | Path | Dataset, request: ConvertRequest, folder: Path
+    source: str | Path | Dataset, recipe: RecipeSource | None, request: ConvertRequest, folder: Path
 ) -> tuple[Profile, list[DatasetSpec]]:
     if isinstance(source, Dataset):
-        if request.recipe or request.format or request.exclude:
+        if recipe or request.format or request.exclude:
             raise UsageError(
                 "`recipe`, `format` and `exclude` go with a path, not with a `Dataset`.",
                 fix="Give them to `open_dataset`.",
@@ -212,7 +241,7 @@ def _find(
         table = table_of(source)
         spec = DatasetSpec.of(measure(table)[0] if table.options.tests_content else table)
         return profile_for_path(spec.path), [spec]
-    profile = profile_for_path(source, request.recipe, None, None, request.format, request.exclude)
+    profile = profile_for_path(source, recipe, None, None, request.format, request.exclude)
     check_outside(folder, root := as_path(str(profile.root)))
     try:
         return profile, find_recordings(profile)

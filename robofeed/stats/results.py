@@ -69,7 +69,7 @@ class Summary:
         counts["histogram"] = np.zeros((width, HISTOGRAM_BINS), np.int64)
         measures = {name: np.zeros(width) for name in _MEASURES}
         quantiles = {level: np.zeros(width) for level in levels}
-        return cls(**counts, **measures, quantiles=quantiles, _select=None)
+        return cls(**counts, **measures, quantiles=quantiles, _select=None, names=None)
 
     def enter(
         self, dimensions: list[int], count: int, merged: Merged, quantiles: Array, histogram: Array

@@ -26,6 +26,7 @@ from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
 
 _IMAGES = "observations/images"
+_INSTRUCTIONS = "language_instruction"
 
 
 class Hdf5(Target):
@@ -89,6 +90,8 @@ def _write_episode(root: h5py.File, take: OutputEpisode, scratch: Path) -> None:
         root[key] = _storable(values)
     if take.instruction:
         root["instruction"] = take.instruction
+    if len(set(take.tasks)) > 1 and _INSTRUCTIONS not in take.arrays:
+        root[_INSTRUCTIONS] = _storable(np.array(take.tasks, object))
     lengths = []
     for key, feed in take.feeds.items():
         if feed.treatment == "raw":

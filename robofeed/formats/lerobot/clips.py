@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ class Clip(NamedTuple):
     end: float = math.inf
 
 
-def demux(source: "ContainerSource", start: float, end: float) -> Iterator["av.Packet"]:
+def demux(source: "ContainerSource", start: float, end: float) -> Iterator["av.Packet[Any]"]:
     """Yield, in decoding order, the packets from a keyframe before `start` until `end`."""
     stream, tick = source.stream, source.tick
     source.container.seek(int(max(start - _REORDERING_SECONDS, 0) / tick), stream=stream)

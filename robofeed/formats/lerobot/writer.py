@@ -13,9 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robofeed.formats.lerobot import language
 from robofeed.formats.lerobot import writer_stats as stats
 from robofeed.formats.lerobot.columns import to_array
-from robofeed.formats.lerobot.writer_files import NUMBERING, column_kinds, open_files, video_keys
+from robofeed.formats.lerobot.writer_files import (
+    NUMBERING,
+    column_kinds,
+    depth_unit,
+    open_files,
+    video_keys,
+)
 from robofeed.formats.writing.base import (
     BatchPosition,
     Finished,
@@ -27,6 +34,7 @@ from robofeed.formats.writing.base import (
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
+from robofeed.support.sources import reading
 
 Record = dict[str, Any]
 
@@ -65,7 +73,7 @@ class _Totals:
 
 
 class _LeRobot(Target):
-    """Writes frames as lossless images inside Parquet, unless video is requested."""
+    """Copies video packets. Other frames become images inside Parquet, or video on request."""
 
     reader = "lerobot"
     version: str
@@ -76,7 +84,7 @@ class _LeRobot(Target):
     own_keys = (*NUMBERING, "task")
     own_attributes = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
     separator = "."
-    holds_splits = holds_rate = True
+    holds_splits = holds_rate = holds_names = True
     default_rate = _RATE
     needs_tasks = True
 
@@ -91,6 +99,9 @@ class _LeRobot(Target):
     def holds(self, kind: Kind) -> bool:
         numbers = kind.is_number and kind.is_plain and len(kind.shape) <= 5
         return numbers or kind in (Kind((), TEXT), Kind((1,), TEXT))
+
+    def stored(self, kind: Kind) -> Kind:
+        return kind._replace(shape=()) if kind.shape == (1,) else kind
 
     def holds_attribute(self, kind: Kind) -> bool:
         return not kind.shape and (
@@ -114,7 +125,8 @@ class _LeRobot(Target):
         colours: dict[str, Array] = {}
         for place, run in groupby(takes, partial(self._place, slot)):
             data = out / self.data_path.format(**place)
-            with open_files(data, partial(self._video, out, place), plan) as files:
+            locate = partial(self._video, out, place, plan)
+            with open_files(data, locate, plan, self.holds_language) as files:
                 episodes += [{**files.add(take, colours), "place": place} for take in run]
         return {"episodes": episodes, "colours": {k: v.tolist() for k, v in colours.items()}}
 
@@ -146,9 +158,17 @@ class _LeRobot(Target):
         }
         (out / "meta").mkdir(exist_ok=True)
         info |= self._write_lists(out, read_episodes(), plan)
-        info["features"] = _features(plan, info["fps"])
+        info |= {key: value for key, value in plan.inheritance.info.items() if key not in info}
+        info["features"] = _features(plan, info["fps"], self.holds_language)
+        for name, file in plan.inheritance.files.items():
+            with reading(file):
+                content = file.read_bytes()
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            (out / name).write_bytes(content)
         (out / "meta/info.json").write_text(json.dumps(info, indent=4))
-        summary = self._statistics(totals, out)
+        summary = self._statistics(totals, out, plan)
+        for key in summary.keys() & plan.schema.cameras.keys():
+            summary[key] |= _source_statistics(key, summary[key], plan)
         (out / "meta/stats.json").write_text(json.dumps(summary, indent=4))
 
     @abstractmethod
@@ -159,15 +179,23 @@ class _LeRobot(Target):
     def _write_lists(self, out: Path, batches: Iterable[list[Record]], plan: Plan) -> Record:
         """Write the episodes and the tasks, and return this version's own fields of `info.json`."""
 
-    def _video(self, out: Path, place: dict[str, int], key: str) -> Path:
-        return out / self.video_path.format(video_key=key, **place)
+    def _video(
+        self, out: Path, place: dict[str, int], plan: Plan, key: str, take: OutputEpisode
+    ) -> tuple[dict[str, int], Path]:
+        """A batch may need several files of copied packets, so each has an episode's number."""
+        if key in plan.schema.videos:
+            place = self._place(BatchPosition(take.number, "", 0, 0), take)
+        return place, out / self.video_path.format(video_key=key, **place)
 
-    def _statistics(self, totals: _Totals, out: Path) -> Record:
+    def _statistics(self, totals: _Totals, out: Path, plan: Plan) -> Record:
         """Compute exact quantiles. LeRobot's own writer averages the episodes' quantiles."""
         summary = {}
         for key, pooled in totals.stats.items():
             if key in totals.colours:
                 summary[key] = stats.of_colours(totals.colours[key], pooled["count"][0])
+                continue
+            if key in plan.schema.cameras:
+                summary[key] = pooled
                 continue
             shape = np.shape(pooled["mean"])
             share = _MOST_QUANTILE_VALUES / (pooled["count"][0] * math.prod(shape))
@@ -185,6 +213,7 @@ class LeRobot3(_LeRobot):
     """A batch's episodes share a data file, and a video for each camera."""
 
     name, version = "lerobot", "v3.0"
+    holds_lead_in = holds_language = True
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
@@ -240,9 +269,10 @@ def _packed(episode: Record, plan: Plan) -> Record:
     row = _listed(episode) | {f"data/{name}": number for name, number in place.items()}
     row |= {"dataset_from_index": first, "dataset_to_index": first + length}
     for key in video_keys(plan):
-        row |= {f"videos/{key}/{name}": number for name, number in place.items()}
-        row[f"videos/{key}/from_timestamp"] = episode["first_frame"] / rate
-        row[f"videos/{key}/to_timestamp"] = (episode["first_frame"] + length) / rate
+        video = episode["videos"][key]
+        row |= {f"videos/{key}/{name}": number for name, number in video["place"].items()}
+        row[f"videos/{key}/from_timestamp"] = video["first_frame"] / rate
+        row[f"videos/{key}/to_timestamp"] = (video["first_frame"] + length) / rate
     for key, summary in episode["stats"].items():
         row |= {f"stats/{key}/{name}": value for name, value in summary.items()}
     return {**row, "meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
@@ -253,20 +283,54 @@ def _listed(episode: Record) -> Record:
     return {**own, **episode["attributes"]}
 
 
-def _features(plan: Plan, fps: object) -> Record:
-    features: Record = {}
-    for key, camera in plan.schema.cameras.items():
-        shape = [camera.height, camera.width, 1 if camera.depth else 3]
-        features[key] = {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}
-        if key in video_keys(plan):
-            details = {"height": camera.height, "width": camera.width, "channels": 3, "fps": fps}
-            details |= {"codec": plan.frames.codec, "pix_fmt": "yuv420p", "is_depth_map": False}
-            info = {f"video.{name}": v for name, v in details.items()} | {"has_audio": False}
-            features[key] |= {"dtype": "video", "info": info}
+def _features(plan: Plan, fps: object, has_language: bool) -> Record:
+    schema = plan.schema
+    features = {key: _camera_feature(key, plan, fps) for key in schema.cameras}
     for key, kind in column_kinds(plan).items():
         dtype = "string" if kind.dtype == TEXT else kind.dtype
-        features[key] = {"dtype": dtype, "shape": kind.shape or [1], "names": None}
+        dtype = "language" if has_language and key in language.COLUMNS else dtype
+        source = schema.features.get(key, {})
+        names = source.get("names") or list(schema.names.get(key, ())) or None
+        features[key] = {**source, "dtype": dtype, "shape": kind.shape or [1], "names": names}
+        features[key] |= {"fps": fps} if "fps" in source else {}
     return features
+
+
+def _camera_feature(key: str, plan: Plan, fps: object) -> Record:
+    camera, source = plan.schema.cameras[key], plan.schema.features.get(key, {})
+    shape = [camera.height, camera.width, 1 if camera.depth else 3]
+    feature: Record = {k: v for k, v in source.items() if k not in ("info", "video_info", "fps")}
+    feature |= {"dtype": "image", "shape": shape, "names": ["height", "width", "channels"]}
+    if source.get("shape") == shape and source.get("names"):
+        feature["names"] = source["names"]
+    copied, info = plan.schema.videos.get(key), dict[str, Any]()
+    if copied or source.get("dtype") == "image":
+        info = {**(source.get("video_info") or {}), **(source.get("info") or {})}
+    if key in video_keys(plan):
+        details = {"height": camera.height, "width": camera.width, "channels": shape[2], "fps": fps}
+        details["codec"] = copied.codec if copied else plan.frames.codec
+        details["pix_fmt"] = copied.pix_fmt if copied else "yuv420p"
+        if "is_depth_map" not in info:
+            details["is_depth_map"] = camera.depth
+        info |= {f"video.{name}": v for name, v in details.items()} | {"has_audio": False}
+        feature["dtype"] = "video"
+    if camera.depth:
+        unit = depth_unit(key, plan)
+        info |= {"is_depth_map": True} | ({"depth_unit": unit} if unit else {})
+    feature |= {"info": info} if info else {}
+    # GR00T reads a video's rate from `video_info`, and its channels by the name `channel`.
+    return feature | ({"video_info": info} if copied and source.get("video_info") else {})
+
+
+def _source_statistics(key: str, own: stats.Stats, plan: Plan) -> stats.Stats:
+    """Return a source's statistics of a camera that is copied whole, as they saw more frames."""
+    theirs, was = plan.inheritance.stats.get(key), plan.schema.features.get(key, {}).get("dtype")
+    copied = key in plan.schema.videos or (was == "image" and plan.frames == Frames())
+    if not (copied and isinstance(theirs, dict)):
+        return {}
+    shapes = {name: np.shape(np.array(value, object)) for name, value in theirs.items()}
+    fits = {name: (1,) if name == "count" else np.shape(own["mean"]) for name in theirs}
+    return theirs if shapes == fits else {}
 
 
 def _pandas_index() -> dict[str, str]:

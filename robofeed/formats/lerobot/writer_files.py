@@ -4,16 +4,19 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from robofeed.errors import DataError
+from robofeed.formats.lerobot import language
 from robofeed.formats.lerobot import writer_stats as stats
+from robofeed.formats.lerobot.metadata import FeatureInfo
+from robofeed.formats.lerobot.writer_videos import CameraVideos
 from robofeed.formats.writing import video
 from robofeed.formats.writing.base import OutputEpisode, Plan
 from robofeed.formats.writing.values import TEXT, Kind
@@ -37,7 +40,17 @@ def column_kinds(plan: Plan) -> dict[str, Kind]:
 
 def video_keys(plan: Plan) -> list[str]:
     filmed = plan.frames.codec in video.CODECS
-    return [key for key, camera in plan.schema.cameras.items() if filmed and not camera.depth]
+    cameras, copied = plan.schema.cameras, plan.schema.videos
+    return [key for key, c in cameras.items() if key in copied or (filmed and not c.depth)]
+
+
+def depth_unit(key: str, plan: Plan) -> str | None:
+    """Return the unit of a depth image's values, and of a depth camera's statistics."""
+    source = plan.schema.features.get(key, {})
+    details = FeatureInfo.model_validate(source).details
+    if source.get("dtype") == "video" and key not in plan.schema.videos:
+        return "mm" if plan.schema.cameras[key].dtype == "uint16" else None
+    return details.get("depth_unit")
 
 
 def has_statistics(key: str, kind: Kind) -> bool:
@@ -49,12 +62,12 @@ class FileWriter:
     """Appends episodes to a data file and its videos."""
 
     def __init__(
-        self, rows: pq.ParquetWriter, tracks: Mapping[str, video.VideoTrack], plan: Plan
+        self, rows: pq.ParquetWriter, tracks: Mapping[str, CameraVideos], plan: Plan, v3: bool
     ) -> None:
         self._rows = rows
         self._tracks = tracks
         self._plan = plan
-        self._frames = 0
+        self._v3 = v3
 
     def add(self, take: OutputEpisode, colours: dict[str, Array]) -> dict[str, Any]:
         """Write an episode, add its pixel histograms to `colours`, and return its metadata."""
@@ -69,19 +82,29 @@ class FileWriter:
                 )
         summary = {k: stats.of_values(v) for k, v in columns.items() if has_statistics(k, kinds[k])}
         self._write_rows(take, columns)
-        sampled = stats.sampled_steps(take.steps)
+        videos: dict[str, dict[str, Any]] = {key: {} for key in self._tracks}
         for key, feed in take.feeds.items():
+            sampled = stats.sampled_steps(take.steps)
+            if feed.packets and (cheap := feed.packets.keyframes):
+                sampled = {cheap[number] for number in stats.sampled_steps(len(cheap))}
+            frames: Iterator[Array] = map(feed.pixels, sorted(sampled))
+            if key in self._tracks:
+                frames = self._tracks[key].add(take, feed, sampled, videos[key])
             if not feed.camera.depth:
-                shares = stats.colour_shares(self._film(key, take, sampled))
+                shares = stats.colour_shares(frames)
                 summary[key] = stats.of_colours(shares, len(sampled))
                 colours[key] = colours.get(key, 0) + shares * take.steps
-        self._frames += take.steps
+                continue
+            in_metres = key in self._tracks and depth_unit(key, self._plan) == "m"
+            depth = stats.of_depth(frames, 0.001 if in_metres else 1)
+            if self._v3 or "image" not in key:  # v2.1 wants three channels of such a key.
+                summary[key] = depth
         return {
             "episode_index": take.number,
             "tasks": list(dict.fromkeys(take.tasks)),
             "length": take.steps,
             "first_step": take.first_step,
-            "first_frame": self._frames - take.steps,
+            "videos": videos,
             "attributes": {key: value.tolist() for key, value in take.attributes.items()},
             "stats": summary,
         }
@@ -106,53 +129,51 @@ class FileWriter:
                 images[key].append({"bytes": (frame := feed.encode(step)), "path": None})
                 size += len(frame)
             if size >= _ROW_GROUP_BYTES or step == take.steps - 1:
-                table = {key: _column(values[start : step + 1]) for key, values in columns.items()}
+                table = {
+                    key: _keyed_column(key, values[start : step + 1], self._v3)
+                    for key, values in columns.items()
+                }
                 table |= {key: pa.array(frames, _IMAGE) for key, frames in images.items()}
                 self._rows.write_table(pa.table(table, self._rows.schema))
                 images, start, size = {key: [] for key in feeds}, step + 1, 0
 
-    def _film(self, key: str, take: OutputEpisode, sampled: set[int]) -> Iterator[Array]:
-        """Add a camera's frames to its video, if it has one, and yield the sampled ones."""
-        for step in range(take.steps) if key in self._tracks else sorted(sampled):
-            pixels = take.feeds[key].pixels(step)
-            if key in self._tracks:
-                self._tracks[key].add(pixels, self._frames + step)
-            if step in sampled:
-                yield pixels
-
 
 @contextmanager
-def open_files(data: Path, video_path: Callable[[str], Path], plan: Plan) -> Iterator[FileWriter]:
+def open_files(
+    data: Path,
+    locate: Callable[[str, OutputEpisode], tuple[dict[str, int], Path]],
+    plan: Plan,
+    v3: bool,
+) -> Iterator[FileWriter]:
     rate, tracks = Fraction(plan.control_hz or 1).limit_denominator(1001), {}
     with ExitStack() as stack:
         for key in video_keys(plan):
-            video_path(key).parent.mkdir(parents=True, exist_ok=True)
-            container = stack.enter_context(av.open(str(video_path(key)), "w"))
             size = plan.schema.cameras[key].height, plan.schema.cameras[key].width
-            tracks[key] = video.VideoTrack(
-                container, plan.frames.codec, plan.frames, size, rate, 1 / rate
-            )
+            tracks[key] = CameraVideos(partial(locate, key), size, rate)
+            stack.callback(tracks[key].close)
         data.parent.mkdir(parents=True, exist_ok=True)
         described = [key for key, kind in column_kinds(plan).items() if not kind.shape]
         # Dictionary encoding and min/max statistics only help scalar columns.
         rows = pq.ParquetWriter(
             data,
-            _schema(plan),
+            _schema(plan, v3),
             use_dictionary=described,
             write_statistics=described,
             write_page_checksum=True,
         )
-        yield FileWriter(stack.enter_context(rows), tracks, plan)
+        yield FileWriter(stack.enter_context(rows), tracks, plan, v3)
         for track in tracks.values():
-            track.flush()
+            track.finish()
 
 
-def _schema(plan: Plan) -> pa.Schema:
+def _schema(plan: Plan, v3: bool) -> pa.Schema:
     """Return the Arrow schema, with the metadata that Hugging Face's `datasets` reads."""
     types, features = {}, {}
     for key, kind in column_kinds(plan).items():
         empty = np.empty((0, *kind.shape), object if kind.dtype == TEXT else kind.dtype)
-        types[key] = _column(empty).type
+        types[key] = _keyed_column(key, empty, v3).type
+        if v3 and key in language.COLUMNS:
+            continue  # `datasets` infers a feature from its type.
         dtype = "string" if kind.dtype == TEXT else kind.dtype
         feature: dict[str, Any] = {"dtype": dtype, "_type": "Value"}
         if len(kind.shape) == 1:
@@ -164,6 +185,10 @@ def _schema(plan: Plan) -> pa.Schema:
         if key not in video_keys(plan):
             types[key], features[key] = _IMAGE, {"_type": "Image"}
     return pa.schema(types, {"huggingface": json.dumps({"info": {"features": features}})})
+
+
+def _keyed_column(key: str, values: Array, v3: bool) -> pa.Array:
+    return language.to_column(key, values) if v3 and key in language.COLUMNS else _column(values)
 
 
 def _column(values: Array) -> pa.Array:

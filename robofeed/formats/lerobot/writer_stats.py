@@ -57,13 +57,26 @@ def sampled_steps(steps: int) -> set[int]:
     return set(np.linspace(0, steps - 1, min(steps, SAMPLED_FRAMES)).round().astype(int).tolist())
 
 
+def of_depth(frames: Iterable[Array], unit: float) -> Stats:
+    """Summarise the finite values of depth frames, times `unit`, in the shape [1, 1, 1]."""
+    pieces = [_thinned(frame).ravel() for frame in frames]
+    values = np.concatenate(pieces).astype(np.float64) * unit
+    finite = values[np.isfinite(values)]
+    found = of_values(finite if len(finite) else np.zeros(1))
+    return {**{name: [[value]] for name, value in found.items()}, "count": [len(pieces)]}
+
+
+def _thinned(frame: Array) -> Array:
+    stride = max(1, min(frame.shape[:2]) // _SAMPLED_SIDE)
+    return frame[::stride, ::stride]
+
+
 def colour_shares(frames: Iterable[Array]) -> Array:
     """Return each channel's normalised histogram."""
     counts = np.zeros((3, _LEVELS))
     for frame in frames:
-        stride = max(1, min(frame.shape[:2]) // _SAMPLED_SIDE)
         for channel in range(3):
-            levels = frame[::stride, ::stride, channel].ravel()
+            levels = _thinned(frame)[..., channel].ravel()
             counts[channel] += np.bincount(levels, minlength=_LEVELS)
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 

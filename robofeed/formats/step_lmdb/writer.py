@@ -35,6 +35,7 @@ class StepLmdb(Target):
 
     name = reader = "step-lmdb"
     state_key, action_key = "robot_obs", "cont_action"
+    holds_instructions = False
     own_keys = ("cur_step", "cur_episode", "episode_start", "episode_end", "inst")
     attributes_apart = False
 

@@ -3,17 +3,23 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from robofeed.errors import UsageError
 from robofeed.formats.writing.values import Kind
 from robofeed.images.frames import Array, Camera, ChannelOrder
 from robofeed.images.recoding import Frames
+from robofeed.support.sources import File
+
+if TYPE_CHECKING:
+    from robofeed.formats.lerobot.packets import PacketRun, VideoKind
 
 COPY = "copy"
 """The `treatment` that copies encoded frames unchanged."""
+PACKETS = "packets"
+"""The `treatment` that copies a video's packets unchanged."""
 
 REPORT = "report.json"
 
@@ -27,6 +33,22 @@ class Schema:
     attributes: Mapping[str, Kind]
     cameras: Mapping[str, Camera]
     """At their output size."""
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Of the arrays' columns."""
+    features: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """What a LeRobot source's `info.json` says of the keys that are copied as they are."""
+    videos: Mapping[str, "VideoKind"] = field(default_factory=dict)
+    """The cameras whose packets are copied."""
+
+
+class Inheritance(NamedTuple):
+    """What is kept of the `meta` folders of LeRobot sources."""
+
+    info: Mapping[str, Any] = {}
+    files: Mapping[str, File] = {}
+    """By their path in the export."""
+    stats: Mapping[str, Any] = {}
+    """The source's, if the export has all its steps and no others."""
 
 
 class FrameSource(Protocol):
@@ -40,7 +62,11 @@ class FrameSource(Protocol):
 
     @property
     def treatment(self) -> str:
-        """`COPY`, or the codec to encode with."""
+        """`COPY`, `PACKETS`, or the codec to encode with."""
+
+    @property
+    def packets(self) -> "PacketRun | None":
+        """Those to copy, if the treatment is `PACKETS`."""
 
     def pixels(self, step: int) -> Array:
         """Give upright RGB, or depth as [H, W, 1], at the size that is written."""
@@ -88,6 +114,9 @@ class Plan:
     """The rate of all episodes, where they have one."""
     tasks: Mapping[str, int]
     """Each instruction's index, in order of first appearance."""
+    renumbering: Mapping[int, Mapping[str, Mapping[int, int]]] = field(default_factory=dict)
+    """By source and by column of annotations, the new index of each of the source's tasks."""
+    inheritance: Inheritance = field(default_factory=Inheritance)
 
 
 class Finished(NamedTuple):
@@ -127,6 +156,24 @@ class Target(ABC):
     holds_rate = False
     default_rate: float | None = None
     """The rate to write when the format requires one and the source has none."""
+    holds_instructions = True
+    """Whether the instruction may change within an episode."""
+    holds_names = False
+    """Whether it has a place for the names of columns. Otherwise they become an attribute."""
+    holds_lead_in = False
+    """Whether a copied video may have frames before an episode's first step."""
+    holds_language = False
+    """Whether it has LeRobot's language columns."""
+
+    first_revision = False
+    """Set to judge an export of the first revision, which kept less of its sources."""
+    keeps_camera_keys = False
+    """Set where sources and target are all LeRobot."""
+
+    @property
+    def keeps_lerobot(self) -> bool:
+        """Whether a LeRobot source's video packets and metadata are copied."""
+        return self.reader == "lerobot" and not self.first_revision
 
     def check_frames(self, frames: Frames) -> None:
         if frames.codec not in self.codecs:
@@ -148,6 +195,10 @@ class Target(ABC):
     def holds(self, kind: Kind) -> bool:
         """Whether the format can store a per-step value of this kind."""
         return kind.is_plain
+
+    def stored(self, kind: Kind) -> Kind:
+        """Give the kind that a per-step value has once it is written."""
+        return kind
 
     def holds_attribute(self, kind: Kind) -> bool:
         return kind.is_plain
