@@ -68,17 +68,25 @@ class Stores:
         self.sources = {spec.name: spec for spec in self.specs}
 
     @classmethod
-    def of(cls, profile: Profile, folder: Path, n_workers: int | None = None) -> "Stores":
-        """Find the datasets of a profile whose stores are, or will be, `folder/NAME`."""
+    def of(
+        cls, profile: Profile, folder: Path, n_workers: int | None = None, *, strict: bool = True
+    ) -> "Stores":
+        """Find the datasets of a profile whose stores are, or will be, `folder/NAME`.
+
+        Unless `strict`, the stores also stand for a root that cannot be read, as on a GPU node.
+        """
         stored = {
             manifest.parent.name: as_path(Manifest.read(manifest.parent).source)
             for manifest in sorted(folder.glob(f"*/{MANIFEST}"))
         }
         try:
             found = search_root(profile)
-        except NoRecordings:
-            if not stored:
+        except DataError as fault:
+            deleted = isinstance(fault, NoRecordings)
+            if not stored or (strict and not deleted):
                 raise
+            if not deleted:
+                _log.warning("%s The stores stand for the recordings.", fault.message)
             found = []
         below = _below_root(profile, stored, found)
         taken = {dataset.name for dataset in found} | {
@@ -97,12 +105,17 @@ class Stores:
                 )
         every = match_settings(profile, found, gone)
         # A store may still hold what a dataset had before it became links.
-        specs = without_links(spec for spec in every if spec.name not in stored)
-        specs = [spec for spec in specs if not still_arriving(spec)] or specs
-        specs = sorted([*specs, *(s for s in every if s.name in stored)], key=lambda s: s.name)
+        specs = [spec for spec in every if spec.name in stored]
+        new = without_links(spec for spec in every if spec.name not in stored)
+        specs += [spec for spec in new if not still_arriving(spec)]
+        specs = sorted(specs or new, key=lambda spec: spec.name)
         relocated = [s.name for s in specs if below.get(s.name) == s.path != stored[s.name]]
         folders = {spec.name: folder / spec.name for spec in specs}
         return cls(specs, folders, gone=list(gone), relocated=relocated, n_workers=n_workers)
+
+    def in_turn(self) -> list[DatasetSpec]:
+        """Order the conversions, so that a store is pruned after its episodes have moved out."""
+        return sorted(self.specs, key=lambda spec: spec.name in self._gone)
 
     def has(self, name: str) -> bool:
         return (self.folders[name] / MANIFEST).exists()
