@@ -113,7 +113,7 @@ class LMDBDataset(Dataset[Item]):
         distances = np.where(np.hstack([real[:, :1], real]), to_go / self.avg_len, 0)
         return (
             torch.from_numpy(rgbs),
-            episode.instruction,
+            episode.instruction_at(first),
             torch.from_numpy((actions - self._low) / self._span),
             torch.from_numpy(timesteps),
             torch.from_numpy(distances.astype(np.float32)[..., None]),
@@ -178,7 +178,9 @@ class CLIP_LMDBDataset(Dataset[tuple[Any, Any]]):
     def __getitem__(self, idx: int) -> tuple[Any, Any]:
         steps = self.lmdb_dataset
         number, step = steps._locate(idx)
-        frame, text = steps._episodes.read(number, lambda e: (steps._frame(step, e), e.instruction))
+        frame, text = steps._episodes.read(
+            number, lambda e: (steps._frame(step, e), e.instruction_at(step))
+        )
         return self.preprocess(Image.fromarray(frame)), self.tokenizer(text).squeeze(0)
 
 

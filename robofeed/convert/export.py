@@ -128,11 +128,8 @@ def _to_append(
         )
     _check_files(destination, record)
     own = appending.open_export(destination, record)
-    # A camera keeps the key that it has in the export, whichever rule gave it that.
-    keys = {camera.key for camera in own.ref(0).open().recording.cameras.values()}
-    if target.keeps_camera_keys:
-        theirs = (table.ref(0).open().recording.cameras.values() for table in tables if len(table))
-        target.keeps_camera_keys = all(keys <= {c.key for c in cameras} for cameras in theirs)
+    cameras = own.ref(0).open().recording.cameras
+    target.camera_keys = {name: camera.key for name, camera in cameras.items()}
     return [own, *appending.only_new(tables, own, record["episodes"], target, n_workers)]
 
 

@@ -108,8 +108,8 @@ class KeyMapping:
         outline.names = self.names
         if source := self._lerobot:
             kept = self._arrays | self._copied | {k: c.key for k, c in self.cameras.items()}
-            for key, recorded in kept.items():
-                if feature := source.feature(recorded):
+            for recorded, feature in source.features.items():  # Policies go by their order.
+                for key in (key for key in kept if kept[key] == recorded):
                     outline.features[key] = feature.model_dump(exclude_unset=True)
             changed = (key for key in self._fields if key not in self._copied)
             outline.rekeyed = any(map(source.has_array, changed)) or any(
@@ -169,6 +169,7 @@ class KeyMapping:
             key = self._target.camera_key(name.replace("/", "_"), camera, colours)
             if self._target.keeps_camera_keys and name == camera.name and "/" not in camera.key:
                 key = camera.key
+            key = self._target.camera_keys.get(name, key)
             while key in self.cameras:
                 key += "_"
             self.cameras[key] = camera

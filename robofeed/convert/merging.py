@@ -34,6 +34,7 @@ def agree(
     kinds = [{k: v for k, v in (o.arrays | spoken).items() if k in needed} for o in outlines]
     arrays = _agree(kinds, target, target.holds, note)
     names = _agree_on_names(outlines, arrays, target, note)
+    attributes = _agree([o.attributes for o in outlines], target, target.holds_attribute, note)
     cameras = _agree_on_cameras(outlines, target, settings[-1], note)
     features: dict[str, dict[str, Any]] = {}
     for outline in outlines:
@@ -42,7 +43,6 @@ def agree(
                 features.setdefault(key, feature)
     for key in [key for key, camera in cameras.items() if camera.depth]:
         _check_units(key, outlines)
-    attributes = _agree([o.attributes for o in outlines], target, target.holds_attribute, note)
     videos = _agree_on_videos(outlines, settings, cameras, note)
     return Schema(arrays, attributes, cameras, names, features, videos)
 

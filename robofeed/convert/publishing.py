@@ -11,8 +11,10 @@ import numpy as np
 from robofeed.data.changes import Comparison, Status
 from robofeed.data.selection import Selection
 from robofeed.data.update import StoreUpdate, unselected
-from robofeed.errors import UsageError
+from robofeed.errors import DataError, UsageError
 from robofeed.formats.store.index import StoreIndex
+from robofeed.formats.store.names import ShardNames, describe, read_names, write_names
+from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.writer import StoreEditor, open_store
 from robofeed.support.columns import is_among, numbers, texts, to_arrow
 from robofeed.support.remote.paths import as_path
@@ -67,6 +69,7 @@ def publish(
     """Show readers the new episodes, and give warnings of those that only the store has."""
     found, manifest = update.comparison, editor.manifest
     _drop_from_other_stores(update, scratch)
+    _add_names(found)
     editor.index = _with_new_hints(found)
     for (id, shard), new_id in zip(
         _copies(found, update.retained), update.retained.values(), strict=True
@@ -112,6 +115,32 @@ def publish(
     for warning in warnings:
         _log.warning("%s: %s", found.source.name, warning)
     return warnings
+
+
+def _add_names(found: Comparison) -> None:
+    """Give a LeRobot source's names, which all its episodes share, to shards that have none."""
+    same = found.status == Status.SAME
+    if found.source.format != "lerobot" or not same.any():
+        return
+    rows = np.arange(len(same))
+    shards, store = np.array(found.history("shard", rows)), found.index.store
+    added = dict(had := read_names(store))
+    for number, first in zip(*np.unique(shards[same], return_index=True), strict=True):
+        row, shard = rows[same][[first]], found.index.shards[number].name
+        copy = next(found.stored.refs(row)).open().recording
+        try:
+            if not isinstance(copy, StoredRecording) or copy.records_names:
+                continue
+            source = next(found.source.refs(found.match[row])).open().recording
+            names = describe({key: source.column_names(key) for key in copy.arrays})
+        except DataError as fault:
+            _log.warning("The names of columns were not added: %s", fault.message)
+            continue
+        if names != had.get(shard, ShardNames()).names:
+            unknown = texts(found.stored["id"].filter((shards == number) & ~same))
+            added[shard] = ShardNames(names, tuple(unknown))
+    if added != had:
+        write_names(store, added)
 
 
 def _copies(found: Comparison, rows: Iterable[int]) -> list[tuple[str, str]]:

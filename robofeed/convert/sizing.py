@@ -1,6 +1,7 @@
 """Estimate the size of an export before it is written, by encoding a few frames."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from fractions import Fraction
 from io import BytesIO
@@ -10,7 +11,7 @@ import numpy as np
 from robofeed.convert.frames import CameraFrames
 from robofeed.convert.planning import LOSSY, ExportEpisode, ExportPlan
 from robofeed.errors import DataError
-from robofeed.formats.writing.base import PACKETS, Target
+from robofeed.formats.writing.base import COPY, PACKETS, Target
 from robofeed.formats.writing.values import Kind
 from robofeed.support.text import byte_size
 
@@ -18,12 +19,14 @@ _EPISODES = 3
 _FRAMES = 2
 """From each of those episodes. A video has a keyframe every 2 frames."""
 _TEXT_BYTES = 32
+_METADATA_BYTES = 64_000
 
 
 def describe_size(planned: ExportPlan, target: Target) -> str:
     """Say how large the export will be, and which option would make it smaller."""
     sources, plan = planned.sources, planned.plan
     size = float(sum(s.steps * sum(map(_row_bytes, _kinds(s, planned))) for s in sources))
+    size += _METADATA_BYTES + sum(file.size for file in plan.inheritance.files.values())
     exact = False
     for key, camera in plan.schema.cameras.items():
         having = [source for source in sources if key in source.outline.cameras]
@@ -68,10 +71,12 @@ def _sample(
 
 
 def _encoded_bytes(feed: CameraFrames, steps: range) -> int:
-    if feed.treatment == "raw":
-        return sum(feed.pixels(step).nbytes for step in steps)
-    if feed.treatment not in ("av1", "h264", "ffv1"):
+    if feed.treatment in (COPY, "png", "jpeg", "tiff"):
         return sum(len(feed.encode(step)) for step in steps)
+    if feed.treatment == "zlib":
+        return sum(len(zlib.compress(feed.pixels(step).tobytes(), 1)) for step in steps)
+    if feed.treatment not in ("av1", "h264", "ffv1"):
+        return sum(feed.pixels(step).nbytes for step in steps)
     import av
 
     from robofeed.formats.writing.video import VideoTrack

@@ -53,7 +53,7 @@ def reordering_recipe(field: str, key: str | None, ours: Names, theirs: Names) -
     if key is None:
         return f"Make the pieces of `{field}` in both recipes give the order {shared}."
     line = f"{field}: {{key: {_flow([key])[1:-1]}, columns: {shared}}}"
-    return f"Read both through a recipe with `{line}`."
+    return f"Use a recipe with `{line}`."
 
 
 def _flow(words: Sequence[str]) -> str:

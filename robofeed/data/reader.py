@@ -43,7 +43,7 @@ class EpisodeReader:
     def recorded_steps(self) -> range | Array:
         return self.timeline.recorded_steps
 
-    @property
+    @cached_property
     def instruction(self) -> str:
         if self.changing_instructions:
             return self.changing_instructions[0]
@@ -55,6 +55,9 @@ class EpisodeReader:
         if not (texts := find_changing_instructions(self.recording, self.recipe.instruction)):
             return None
         return tuple(texts[row] for row in self.recorded_steps)
+
+    def instruction_at(self, step: int) -> str:
+        return self.changing_instructions[step] if self.changing_instructions else self.instruction
 
     @property
     def instructions(self) -> tuple[str, ...]:

@@ -72,17 +72,13 @@ class Windows:
             self._recent = recent
         return template._replace(
             step=step,
-            instruction=self.instruction(step),
+            instruction=self.episode.instruction_at(step),
             start=segment.start,
             action_end=min(template.action_end, segment.stop),
             state=template.state.take(np.maximum(step + self._past, segment.start), axis=0),
             action=template.action.take(np.minimum(step + self._future, segment.stop - 1), axis=0),
             frames={role: [recent[role, t] for t in steps] for role in template.cameras},
         )
-
-    def instruction(self, step: int) -> str:
-        changing = self.episode.changing_instructions
-        return changing[step] if changing else self.template.instruction
 
     def _frame(self, role: str, camera: Camera, step: int) -> Frame:
         if (role, step) in self._recent:

@@ -60,8 +60,8 @@ def pick_columns(recording: Recording, piece: Piece, width: int) -> list[int]:
         elif known is None:
             raise recording.fault(
                 f"the recipe asks for the column '{column}', but those of '{key}' have no names",
-                "Pick them by number. If this is a store of a source with names, convert that "
-                "source into a new store.",
+                "Pick them by number. If this is a store of a source with names, run its "
+                "conversion again.",
             )
         elif known.names.count(column) == 1:
             picked.append(known.names.index(column))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from robofeed.data.loop import Batch
-from robofeed.data.names import Names
+from robofeed.data.names import Names, describe_order, reordering_recipe
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS, Field, Vectors
@@ -62,6 +62,16 @@ class Extraction:
                     f"{episode.recording.origin}: the state has no dimension {lacking[0]} for "
                     "the action to be relative to.",
                     fix="List that dimension in `absolute`, or align the two in a recipe.",
+                )
+            ours, theirs = self.names.get("state", ()), self.names.get("action", ())
+            if sorted(ours) == sorted(theirs) and any(ours[d] != theirs[d] for d in moving if ours):
+                cause = describe_order(
+                    "state and the action", "the action", theirs, "the state", ours
+                )
+                key = episode.only_key("state")
+                raise UsageError(
+                    f"{episode.recording.origin}: there is no delta, as {cause}.",
+                    fix=reordering_recipe("state", key, theirs, ours),
                 )
             origin = state.values[:, None, [state.dimensions.index(d) for d in moving]]
             chunks = chunks.astype(np.float64)

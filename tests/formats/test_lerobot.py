@@ -246,19 +246,18 @@ def test_a_short_video_never_lends_another_frame(tmp_path, version):
     short, following = open_dataset(tmp_path)
     with pytest.raises(DataError, match="has 10 rows, but the episode has 12 steps"):
         short.frame("top", 0)
-    with pytest.raises(DataError, match=r"video ends at 0\.300 s|outside its video"):
+    with pytest.raises(DataError, match=r"10 frames for 12 rows, and none at .* step 10"):
         short._reader.recording.frame(short._reader.recording.cameras["top"], 10)
     assert cards(following, [0]) == [50]
 
 
 @pytest.mark.parametrize("time", [0.05, -0.1, float("nan")])
-def test_a_timestamp_that_is_no_frames_is_an_error(tmp_path, time):
-    write_dataset(tmp_path, (3,))
+def test_where_timestamps_decide_one_that_is_no_frames_is_an_error(tmp_path, time):
+    write_dataset(tmp_path, (4,))
+    rewrite(tmp_path / V2_ROWS.format(0), lambda table: table.slice(0, 3))
     rewrite(tmp_path / V2_ROWS.format(0), with_column("timestamp", [0.0, time, 2 / 30]))
-    episode = open_dataset(tmp_path)[0]
-    with pytest.raises(DataError, match=r"no frame at that time|outside its video"):
-        episode.frame("top", 1)
-    assert cards(episode, [2]) == [2]
+    with pytest.raises(DataError, match="4 frames for 3 rows, and none at the timestamp of step 1"):
+        open_dataset(tmp_path)[0].frame("top", 2)
 
 
 @pytest.mark.parametrize(("version", "rows"), [("v2.1", V2_ROWS), ("v3.0", V3_ROWS)])

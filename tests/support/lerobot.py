@@ -146,8 +146,14 @@ def edit_info(folder, **changes):
     write_lines(file, [json.loads(file.read_text()) | changes])
 
 
-def write_video(file, frames, codec="libx264", fps=30):
-    """Write colour frames, or 12-bit depth codes without loss."""
+def edit_features(folder, changes):
+    """Merge fields into the features of `info.json`."""
+    features = json.loads((folder / "meta/info.json").read_text())["features"]
+    edit_info(folder, features=features | {k: features[k] | v for k, v in changes.items()})
+
+
+def write_video(file, frames, codec="libx264", fps=30, dropped=()):
+    """Write colour frames, or 12-bit depth codes without loss. `dropped` frames leave gaps."""
     file.parent.mkdir(parents=True, exist_ok=True)
     depth = frames.dtype == np.uint16
     options = (
@@ -159,6 +165,8 @@ def write_video(file, frames, codec="libx264", fps=30):
         stream.pix_fmt = "gray12le" if depth else "yuv420p"
         stream.codec_context.thread_count = 1
         for step, pixels in enumerate(frames):
+            if step in dropped:
+                continue
             frame = av.VideoFrame.from_ndarray(pixels, format="gray12le" if depth else "rgb24")
             frame.pts, frame.time_base = step, Fraction(1, fps)
             container.mux(stream.encode(frame))

@@ -60,7 +60,10 @@ def compare(number, found, codec):
 
 
 def lerobot(folder):
-    from lerobot.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset
+    try:
+        from lerobot.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset
+    except ModuleNotFoundError:  # The commit that openpi pins.
+        from lerobot.common.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset
 
     to = "lerobot-v2.1" if CODEBASE_VERSION == "v2.1" else "lerobot"
     for codec in WRITTEN[to]:

@@ -126,7 +126,7 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
             arrays[f"past_frames_{place}_time_mask"] = seen >= 0
         archive = BytesIO()
         np.savez(archive, **arrays, **measures)
-        own = {**content, "instruction": _sentence(windows.instruction(step))}
+        own = {**content, "instruction": _sentence(episode.instruction_at(step))}
         return [json.dumps(own, indent=4).encode(), archive.getvalue()]
 
     return pack

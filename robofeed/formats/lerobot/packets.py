@@ -61,6 +61,8 @@ def find_run(recording: LeRobotRecording, key: str, rows: Array) -> PacketRun | 
     if (clip := recording.clip(key)) is None:
         return "it is not video"
     wanted = recording.video_times(key)[rows]
+    if np.isnan(wanted).any():
+        return "a step has no frame"
     early, late = wanted.min() + TOLERANCE_SECONDS, wanted.max() + TOLERANCE_SECONDS
     with _opened(clip.file) as source:
         if "mp4" not in source.container.format.name:

@@ -141,9 +141,10 @@ class LeRobotRecording(Recording):
     def column_names(self, key: str) -> ColumnNames | None:
         return self._reader.names.get(key)
 
-    def feature(self, key: str) -> FeatureInfo | None:
-        """Return what `info.json` says of a column or a camera."""
-        return self._reader.features.get(key)
+    @property
+    def features(self) -> Mapping[str, FeatureInfo]:
+        """What `info.json` says of the columns and the cameras."""
+        return self._reader.features
 
     @property
     def stated_hz(self) -> float | None:
@@ -162,17 +163,13 @@ class LeRobotRecording(Recording):
     def video_times(self, key: str) -> Array:
         """Return the time of each row's frame in a camera's video.
 
-        If one row has no frame, none is trusted: the others may meet a frame by chance.
+        In a video that lacks frames, a row without one has NaN. In any other, one such row means
+        that no row is trusted, as the others may meet a frame by chance.
         """
         shown, numbers = self._pairing(key)
-        if numbers.min(initial=0) < 0:
-            row = int(numbers.argmin())
-            cause = (
-                f"its video of '{key}' has {len(shown)} frames for {self.steps} rows, and none at "
-                f"the timestamp of step {row}, {self._times[row]:.3f} s"
-            )
-            raise marked(self.fault(cause), "unreadable", key, row)
-        return np.asarray(shown[numbers])
+        if numbers.min(initial=0) < 0 and len(shown) >= len(np.unique(self._times)):
+            raise self._frameless(key, int(numbers.argmin()))
+        return np.asarray(np.append(shown, np.nan)[numbers])
 
     def depth_scale(self, key: str) -> DepthScale | None:
         """LeRobot's default scale holds only for video in LeRobot's own 12-bit format."""
@@ -218,7 +215,7 @@ class LeRobotRecording(Recording):
             if key not in self._image_keys:
                 with self._video(key, f"the video of '{key}' does not open"):
                     pass
-                self._pairing(key)
+                self.video_times(key)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -267,7 +264,8 @@ class LeRobotRecording(Recording):
         if header := self._video_header(key):
             codec, height, width = header.codec, header.height, header.width
             if depth and not self.depth_scale(key):
-                wide = header.stream.codec_context.pix_fmt in ("gray16le", "gray16be")
+                layout = header.stream.codec_context.format
+                wide = layout is not None and layout.components[0].bits > 8
         return Camera(name, key, codec, height, width, "uint16" if wide else "uint8", bool(depth))
 
     def _image(self, key: str, row: int) -> bytes:
@@ -327,11 +325,20 @@ class LeRobotRecording(Recording):
             self._pairings[key] = shown, pair_rows(shown, clip.start + self._times.astype(float))
         return self._pairings[key]
 
+    def _frameless(self, key: str, row: int) -> DataError:
+        cause = (
+            f"its video of '{key}' has {len(self._pairing(key)[0])} frames for {self.steps} rows, "
+            f"and none at the timestamp of step {row}, {self._times[row]:.3f} s"
+        )
+        return marked(self.fault(cause), "unreadable", key, row)
+
     def _video_frame(self, camera: Camera, row: int) -> Array:
         key = camera.key
         if key not in self._video_times:
             self._video_times[key] = self.video_times(key)
         time, scale = float(self._video_times[key][row]), self.depth_scale(key)
+        if np.isnan(time):
+            raise self._frameless(key, row)
         with self._video(key, f"frame {row} of '{key}' does not decode", row) as video:
             pixels = video.pixels(time, video_format(camera, scale))
         return scale.millimetres(pixels) if scale else pixels

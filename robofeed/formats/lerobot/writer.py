@@ -293,7 +293,7 @@ def _features(plan: Plan, fps: object, has_language: bool) -> Record:
         names = source.get("names") or list(schema.names.get(key, ())) or None
         features[key] = {**source, "dtype": dtype, "shape": kind.shape or [1], "names": names}
         features[key] |= {"fps": fps} if "fps" in source else {}
-    return features
+    return {key: features[key] for key in schema.features if key in features} | features
 
 
 def _camera_feature(key: str, plan: Plan, fps: object) -> Record:

@@ -19,6 +19,7 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.identity import combine_digests, pack_value, source_hint, value_digest
 from robofeed.formats.store.index import IndexEntry, write_index
 from robofeed.formats.store.manifest import Shard
+from robofeed.formats.store.names import describe
 from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.shard import Place, ShardWriter
 from robofeed.images import frames
@@ -120,10 +121,9 @@ class ShardDraft:
 
 
 def _names(recording: Recording) -> dict[str, Any]:
-    if isinstance(recording, StoredRecording) and not recording.records_names:
-        return {}
-    found = ((key, recording.column_names(key)) for key in recording.arrays)
-    return {"names": {key: names._asdict() for key, names in found if names}}
+    names = describe({key: recording.column_names(key) for key in recording.arrays})
+    unknown = isinstance(recording, StoredRecording) and not (names or recording.records_names)
+    return {} if unknown else {"names": names}
 
 
 @contextmanager

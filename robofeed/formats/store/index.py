@@ -22,6 +22,7 @@ import xxhash
 from robofeed.errors import DataError
 from robofeed.formats.listing import SCHEMA, SPLIT_SEPARATOR, Listing, Origin, in_source_order
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
+from robofeed.formats.store.names import read_names
 from robofeed.formats.store.recording import ShardReader
 from robofeed.formats.store.shard import Blocks, Place
 from robofeed.support.columns import (
@@ -32,7 +33,7 @@ from robofeed.support.columns import (
     to_arrow,
     with_column,
 )
-from robofeed.support.files import staged
+from robofeed.support.files import digest, staged
 from robofeed.support.sources import File
 
 CACHE = "index/episodes.arrow"
@@ -120,10 +121,11 @@ class StoreIndex:
 
     def listing(self, chosen: Mask) -> Listing:
         """List some rows as a scan of the store does."""
-        origins = [
-            Origin(File.or_missing(self.store / shard.data_file), ShardReader(shard.size, blocks))
-            for shard, blocks in zip(self.shards, self.blocks, strict=True)
-        ]
+        origins, added = [], read_names(self.store)
+        for each, blocks in zip(self.shards, self.blocks, strict=True):
+            file, names = File.or_missing(self.store / each.data_file), added.get(each.name)
+            reader = ShardReader(each.size, blocks, names=names)
+            origins.append(Origin(file, reader, names_digest=digest(names) if names else ""))
         shard, steps = numbers(self.rows["shard"]), numbers(self.rows["steps"])
         sizes = np.array([shard.size for shard in self.shards], np.int64)
         per_step = sizes / np.bincount(shard, steps, len(sizes)).clip(1)

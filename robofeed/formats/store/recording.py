@@ -14,6 +14,7 @@ from robofeed.formats.base import ArrayInfo, ColumnNames, Conventions, Entry, Pa
 from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
+from robofeed.formats.store.names import ShardNames, parse
 from robofeed.formats.store.shard import Blocks, read_item
 from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
@@ -32,6 +33,7 @@ class ShardReader:
     blocks: Blocks
     link: Link | None = None
     """In a `link` store, the episode's source."""
+    names: ShardNames | None = None
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return StoredRecording(part, entry, self)
@@ -133,10 +135,10 @@ class StoredRecording(Recording):
         return "names" in self._description
 
     def column_names(self, key: str) -> ColumnNames | None:
-        if not (stored := self._description.get("names", {}).get(key)):
-            return None
-        groups = {name: (start, end) for name, (start, end) in stored["groups"].items()}
-        return ColumnNames(tuple(stored["names"]), groups)
+        names, added = self._description.get("names", {}), self._reader.names
+        if added and not self.records_names and self.entry.id not in added.unknown:
+            names = added.names
+        return parse(names[key]) if key in names else None
 
     @cached_property
     def _description(self) -> dict[str, Any]:

@@ -104,6 +104,8 @@ def _reader(file: File) -> Read:
 
 
 def _in_mp4(clip: Clip, camera: Camera, wanted: Array, depth: DepthScale | None) -> EpisodeVideo:
+    if np.isnan(wanted).any():
+        raise BadVideo("a step has no frame")
     early, late = wanted.min() + TOLERANCE_SECONDS, wanted.max() + TOLERANCE_SECONDS
     packets: list[Packet] = []
     seconds: list[float] = []

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from robofeed.errors import UsageError
@@ -169,6 +170,8 @@ class Target(ABC):
     """Set to judge an export of the first revision, which kept less of its sources."""
     keeps_camera_keys = False
     """Set where sources and target are all LeRobot."""
+    camera_keys: Mapping[str, str] = MappingProxyType({})
+    """Set to the key of each camera of an export that is appended to, by its name."""
 
     @property
     def keeps_lerobot(self) -> bool:
