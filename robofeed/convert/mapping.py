@@ -154,12 +154,16 @@ class KeyMapping:
     def _array(self, key: str) -> tuple[Array, str]:
         if key in self._fields:
             return normalised(self._episode.vectors(self._fields[key]).placed())
-        values, dtype = normalised(self._episode.at_steps(self._arrays[key]))
-        timed = key == language.PERSISTENT and self._recording.has_array("timestamp")
-        if timed and self._target.keeps_lerobot and len(values):
-            start = float(self._episode.at_steps("timestamp").flat[0])
-            values = language.shifted(values, start) if start else values
-        return values, dtype
+        values = self._episode.at_steps(self._arrays[key])
+        if key in language.COLUMNS and self._target.keeps_lerobot:
+            timed = self._recording.has_array("timestamp") and len(values)
+            start = float(self._episode.at_steps("timestamp").flat[0]) if timed else 0
+            try:
+                values = language.conform(key, values, start)
+            except ValueError as error:
+                cause = f"'{key}' does not hold LeRobot's messages: {error}"
+                raise self._episode.fault(cause) from None
+        return normalised(values)
 
     def _map_cameras(self) -> None:
         roles = self._episode.roles

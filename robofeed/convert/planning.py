@@ -188,6 +188,8 @@ def _describe(
         run = find_packets(episode, camera) if frames.keeps_size(camera) else "it is resized"
         if isinstance(run, str):
             outline.videos[key] = run
+        elif run.kind.scale and not target.holds_depth_video:
+            outline.videos[key] = f"{target.name} has no depth video"
         elif run.lead_in and not target.holds_lead_in:
             outline.videos[key] = "an episode does not start at a keyframe"
         else:

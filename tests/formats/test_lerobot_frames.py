@@ -77,6 +77,16 @@ def test_episodes_that_share_frames_give_none(tmp_path, start):
     assert [error["episode"] for error in errors(tmp_path, quick=True)] == [first.id, second.id]
 
 
+@pytest.mark.parametrize("drift", [-0.005, 0.005])
+def test_a_clip_whose_ends_have_drifted_keeps_its_frames(tmp_path, drift):
+    write_dataset(tmp_path, (6, 6, 6), "v3.0", per_file=3, card_stride=20)
+    ends = [0.0, 0.2 + drift, 0.4 + drift, 0.6]
+    for end, times in {"from": ends[:-1], "to": ends[1:]}.items():
+        rewrite(tmp_path / V3_EPISODES, with_column(f"videos/{CAMERA}/{end}_timestamp", times))
+    for number, episode in enumerate(open_dataset(tmp_path)):
+        assert cards(episode) == [20 * number + step for step in range(6)]
+
+
 def test_a_depth_video_with_no_scale_is_still_depth(tmp_path):
     codes = np.repeat(np.array([0, 4095, 0], np.uint16), 64 * 64).reshape(3, 64, 64)
     write_episodes(source := tmp_path / "a", [lerobot.episode(0, 3) | {CAMERA: codes}])

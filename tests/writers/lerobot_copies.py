@@ -56,16 +56,13 @@ def annotate(source):
     from lerobot.datasets import language
 
     said = {"role": "user", "content": "reach", "style": "subtask", "camera": None}
-    calls = ['{"type":"function","function":{"name":"say"}}']
+    calls = [{"type": "function", "function": {"name": "say"}}]
     for file in source.glob("data/*/*.parquet"):
         table = pq.read_table(file).replace_schema_metadata()
         persistent = [[said | {"timestamp": 0.1, "tool_calls": None}]] * len(table)
         events = [[said | {"tool_calls": calls}] * (row % 7 == 0) for row in range(len(table))]
-        kinds = language.language_persistent_arrow_type(), language.language_events_arrow_type()
-        for key, rows, kind in zip(LANGUAGE, (persistent, events), kinds, strict=True):
-            plain = [f.with_type(pa.list_(pa.string())) for f in list(kind.value_type)[-1:]]
-            column = pa.array(rows, pa.list_(pa.struct([*list(kind.value_type)[:-1], *plain])))
-            table = table.append_column(key, column.cast(kind))
+        for key, rows in zip(LANGUAGE, (persistent, events), strict=True):
+            table = table.append_column(key, pa.array(rows))  # Inferred, as its annotator does.
         pq.write_table(table, file)
     info = json.loads((source / "meta/info.json").read_text())
     info["features"] |= language.language_feature_info()

@@ -91,6 +91,7 @@ def write_annotated(folder, tasks):
     said = {"role": "user", "content": "é", "style": "plan", "timestamp": 0.5}
     said |= {"camera": None, "tool_calls": ['{"a":1}']}
     more = {"annotation.human.validity": np.ones(4, int), "language_persistent": [[said]] * 4}
+    more["language_events"] = [[]] * 4  # Arrow infers a list of nulls.
     more[DEPTH] = np.full((4, 64, 64), 4095, np.uint16)
     write_episodes(folder, [lerobot.episode(0, 4) | more])
     lines = [{"task_index": number, "task": task} for number, task in enumerate(tasks)]
@@ -112,7 +113,12 @@ def test_metadata_is_kept(tmp_path):
     assert features[DEPTH]["info"].items() >= meta(source)["features"][DEPTH]["info"].items()
     assert features["language_persistent"]["dtype"] == "language"
     assert pq.read_table(out / "data")["language_persistent"].to_pylist() == [[said]] * 4
+    assert pq.read_table(out / "data")["language_events"].to_pylist() == [[]] * 4
     assert_allclose(meta(out, "stats")[DEPTH]["mean"], [[[5]]])
+
+    copy(source, out := tmp_path / "old", "lerobot-v2.1")
+    dtypes = [meta(out)["features"][key]["dtype"] for key in (CAMERA, DEPTH, "language_events")]
+    assert dtypes == ["video", "image", "string"]
 
     later = {"state": {"key": STATE, "shift": -3}}
     copy(source, out := tmp_path / "cut", frames="lossless", recipe=later)

@@ -47,7 +47,9 @@ def frame_times(clip: Clip, header: "ContainerSource") -> Array:
     from robofeed.formats.video.decoder import ContainerSource, decoding  # Imports PyAV.
 
     stream, rate = header.stream, header.rate
-    start, end = clip.start - TOLERANCE_SECONDS, clip.end - 2 * TOLERANCE_SECONDS
+    # A clip's ends are sums of durations, and drift. Each belongs to the frame that is nearest.
+    margin = 0.5 / float(stream.base_rate or rate or 30)
+    start, end = clip.start - margin, clip.end - margin
     if rate and header.frame_count and stream.average_rate == stream.base_rate:
         first = (stream.start_time or 0) * header.tick
         count = min(header.frame_count, round((stream.duration or 0) * header.tick * rate))

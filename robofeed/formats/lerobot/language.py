@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from robofeed.errors import DataError
+from robofeed.formats.lerobot.columns import to_array
 from robofeed.images.frames import Array
 
 PERSISTENT, EVENTS = COLUMNS = ("language_persistent", "language_events")
@@ -21,26 +21,31 @@ def arrow_type(key: str) -> pa.DataType:
 
 
 def to_column(key: str, texts: Array) -> pa.Array:
-    kind = arrow_type(key)
+    return pa.array([json.loads(text) for text in texts], arrow_type(key))
+
+
+def conform(key: str, recorded: Array, start: float) -> Array:
+    """Return the text that a column will read back as. Raises `ValueError`.
+
+    LeRobot lets Arrow infer these columns' types, so sources differ. `start` is the time of the
+    first step, which the times of persistent messages now count from.
+    """
+    if recorded.dtype != object and not recorded.size:  # No row has a message.
+        return np.full(len(recorded), "[]", object)
+    fields, texts = {field.name for field in arrow_type(key).value_type}, {}
     try:
-        rows = [json.loads(text) for text in texts]
-        used = {field for row in rows for message in row or () for field in message}
-        if unknown := used - {field.name for field in kind.value_type}:
-            raise ValueError(f"it has the field '{min(unknown)}'")
-        return pa.array(rows, kind)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"'{key}' does not hold LeRobot's messages: {error}.",
-            fix="Use `--to lerobot-v2.1`, which keeps it as text.",
-        ) from None
-
-
-def shifted(texts: Array, seconds: float) -> Array:
-    """Move persistent messages to an episode that now starts this much later."""
-    moved = {}
-    for text in set(texts.tolist()):
-        row = json.loads(text)
-        for message in row or ():
-            message["timestamp"] = float(np.float32(message["timestamp"] - seconds))
-        moved[text] = json.dumps(row)
-    return np.array([moved[text] for text in texts], object)
+        for text in set(recorded.tolist()):
+            messages = json.loads(text) or []
+            for message in messages:
+                if unknown := [
+                    name for name in message.keys() - fields if message[name] is not None
+                ]:
+                    raise ValueError(f"a message has the field '{min(unknown)}'")
+                if calls := message.get("tool_calls"):
+                    message["tool_calls"] = [c if type(c) is str else json.dumps(c) for c in calls]
+                if key == PERSISTENT:
+                    message["timestamp"] -= start
+            texts[text] = to_array(pa.array([messages], arrow_type(key)))[0]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise ValueError(f"a row is not a list of messages ({error})") from None
+    return np.array([texts[text] for text in recorded], object)

@@ -213,7 +213,7 @@ class LeRobot3(_LeRobot):
     """A batch's episodes share a data file, and a video for each camera."""
 
     name, version = "lerobot", "v3.0"
-    holds_lead_in = holds_language = True
+    holds_lead_in = holds_depth_video = holds_language = True
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 

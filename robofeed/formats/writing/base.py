@@ -163,6 +163,8 @@ class Target(ABC):
     """Whether it has a place for the names of columns. Otherwise they become an attribute."""
     holds_lead_in = False
     """Whether a copied video may have frames before an episode's first step."""
+    holds_depth_video = False
+    """Whether its readers turn a video's values back into depth."""
     holds_language = False
     """Whether it has LeRobot's language columns."""
 
