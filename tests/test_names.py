@@ -105,7 +105,9 @@ def test_names_that_do_not_fit_are_refused(days, piece, message):
 
 @pytest.mark.parametrize("to", ["store", *TARGETS])
 def test_names_and_instructions_survive_every_conversion(days, tmp_path, to):
-    (done,) = convert_dataset(days / "tuesday", tmp_path / "out", to, n_workers=1)["datasets"]
+    (done,) = convert_dataset(days / "tuesday", tmp_path / "out", to, verify=True, n_workers=1)[
+        "datasets"
+    ]
     episode = open_dataset(tmp_path / "out")[1]
     assert (episode.state_names, episode.action_names) == (tuple(sorted(JOINTS)), JOINTS)
     if to == "step-lmdb":

@@ -248,7 +248,11 @@ def _verify(
 
 def _compare_batch(target: Target, plan: Plan, batch: Batch) -> None:
     def compare(copy: EpisodeReader, source: EpisodeRef) -> None:
-        if what := find_difference(read_output(target, plan, source), copy.recording):
+        what = find_difference(take := read_output(target, plan, source), copy.recording)
+        changing = len(set(take.tasks)) > 1 and target.holds_instructions
+        if changing and not (what or target.first_revision):
+            what = None if list(copy.instructions) == list(take.tasks) else "its instructions"
+        if what:
             cause = f"it differs in {what} from its source, {source.entry.id}"
             raise copy.fault(cause, "Delete the hidden or written folder, and convert again.")
 
