@@ -32,7 +32,7 @@ NOT_RUN = {
     r"prefect ": "it needs a server; see tests/flows",
     r"(make|pip|source) ": "it builds or enters an environment",
     r"\S*python -m benchmarks\b": "it times its work",
-    r"\S*python tests/writers/peers\.py ": "it goes with another library's environment",
+    r"\S*python tests/writers/\w+\.py ": "it goes with another library's environment",
 }
 NOT_CODE = {
     "docs/architecture.md": "a diagram",

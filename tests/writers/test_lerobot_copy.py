@@ -75,6 +75,22 @@ def test_frames_are_decoded_where_a_copy_would_not_be_exact(tmp_path):
         assert (reason or "") in said
 
 
+def test_a_copy_keeps_each_videos_colour_space(tmp_path):
+    written = write_dataset(source := tmp_path / "a", (4, 4))
+    with av.open(source / f"videos/chunk-000/{CAMERA}/episode_000001.mp4", "w") as video:
+        stream = video.add_stream("libx264", 30, {"colorspace": "bt709", "bf": "0"})
+        stream.height, stream.width = 64, 96
+        for pixels in written[1][CAMERA]:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+        video.mux(stream.encode())
+    copy(source, tmp_path / "out")
+    spaces = []
+    for file in sorted((tmp_path / "out").rglob("*.mp4")):
+        with av.open(file) as video:
+            spaces.append(next(video.decode()).colorspace)
+    assert spaces == [2, 1]  # Untagged, and BT.709.
+
+
 @pytest.mark.parametrize("frames", ["keep", "lossless", "h264"])
 def test_the_size_is_said_first(tmp_path, caplog, frames):
     episode = lerobot.episode(0, 60)
