@@ -3,7 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any
 from robofeed.convert import appending, pipeline
 from robofeed.convert.batches import cut_batches, read_output
 from robofeed.convert.pipeline import Conversion
-from robofeed.convert.planning import ExportPlan, plan_export
+from robofeed.convert.planning import LOSSY, ExportPlan, plan_export
 from robofeed.convert.reading_back import find_difference
 from robofeed.convert.sizing import describe_size
 from robofeed.convert.staging import Staging
@@ -26,6 +26,7 @@ from robofeed.formats.writing import find_target
 from robofeed.formats.writing.base import Plan, Target
 from robofeed.images.recoding import Frames
 from robofeed.support.files import digest, locked, read_document, sync, write_json
+from robofeed.support.sources import File
 from robofeed.support.text import counted
 from robofeed.support.workers import Progress
 
@@ -107,7 +108,7 @@ def export(
                     work.out.rename(destination)
                     sync(destination.parent)
     if not written:
-        _check_finished(destination, record, check, verify)
+        _check_finished(destination, record, check, verify, _lossy_files(planned, target))
     shutil.rmtree(staging, ignore_errors=True)  # Also what a kill just after the rename left.
     size, reused = sum(_sizes(destination).values()), len(planned.sources) - written
     return Conversion(name, destination, written, reused, size, tuple(planned.notes))
@@ -155,7 +156,11 @@ def _read_record(destination: Path) -> dict[str, Any] | None:
 
 
 def _check_finished(
-    destination: Path, wanted: dict[str, Any], compare: Callable[[Path], None], verify: bool
+    destination: Path,
+    wanted: dict[str, Any],
+    compare: Callable[[Path], None],
+    verify: bool,
+    lossy: Iterable[File],
 ) -> None:
     """Refuse an earlier export unless it is whole, and is of these episodes as they are now."""
     found = _read_record(destination) or {}
@@ -166,10 +171,22 @@ def _check_finished(
     _check_files(destination, found)
     if found["identity"] == wanted["identity"]:
         return compare(destination) if verify else None
+    written = (destination / RECORD).stat().st_mtime_ns
+    if newer := next((file for file in lossy if file.tag or file.modified_ns > written), None):
+        cause = f"{newer.path} may have changed since, and lossy frames cannot be compared"
+        raise UsageError(f"{other}: {cause}.", fix=_NEW_FOLDER)
     try:  # The sources' sizes or times have changed, so their content decides.
         compare(destination)
     except DataError as fault:
         raise UsageError(f"{other}: {fault.message}", fix=_NEW_FOLDER) from None
+
+
+def _lossy_files(planned: ExportPlan, target: Target) -> Iterator[File]:
+    """Yield the files of the episodes whose frames are written with loss."""
+    for source in planned.sources:
+        keys = source.outline.cameras.keys() & planned.plan.schema.cameras.keys()
+        if any(source.treatment(key, target, planned.plan) in LOSSY for key in keys):
+            yield from (source.ref.part.file, *source.ref.part.companions)
 
 
 def _check_files(destination: Path, record: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from functools import partial
 
 import h5py
 import numpy as np
@@ -328,3 +329,16 @@ def test_an_export_that_lacks_a_file_is_refused_by_name(lab):
     (export / "robofeed.json").write_text(json.dumps(record))
     with pytest.raises(UsageError, match="holds 2 episodes, not 3"):
         convert_dataset(lab.data / "pour", export, "hdf5")
+
+
+def test_a_lossy_export_is_refused_once_its_sources_frames_may_have_changed(tmp_path):
+    aloha.write_episode(file := tmp_path / "data/a.hdf5", 0, 3, jpeg=False)
+    again = partial(convert_dataset, tmp_path / "data", tmp_path / "out", "hdf5", frames="jpeg")
+    again()
+    file.chmod(0o600)
+    assert again()["datasets"][0]["reused"] == 1
+    with h5py.File(file, "a") as root:
+        root["observations/images/cam_high"][1] = 0
+    os.utime(file, (2**31 - 1,) * 2)
+    with pytest.raises(UsageError, match=r"a\.hdf5 may have changed"):
+        again()
