@@ -72,6 +72,7 @@ class Windows:
             self._recent = recent
         return template._replace(
             step=step,
+            instruction=self.episode.instruction_at(step),
             start=segment.start,
             action_end=min(template.action_end, segment.stop),
             state=template.state.take(np.maximum(step + self._past, segment.start), axis=0),

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from robofeed.errors import DataError, explain_os_error, marked
-from robofeed.formats.base import ArrayInfo, Conventions, Entry, Part, Recording
+from robofeed.formats.base import ArrayInfo, ColumnNames, Conventions, Entry, Part, Recording
 from robofeed.formats.faults import undecodable
 from robofeed.formats.store.links import LINK_FIX, Link
 from robofeed.formats.store.manifest import RESTORE_FIX
+from robofeed.formats.store.names import ShardNames, parse
 from robofeed.formats.store.shard import Blocks, read_item
 from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
@@ -32,6 +33,7 @@ class ShardReader:
     blocks: Blocks
     link: Link | None = None
     """In a `link` store, the episode's source."""
+    names: ShardNames | None = None
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return StoredRecording(part, entry, self)
@@ -126,6 +128,17 @@ class StoredRecording(Recording):
     def control_hz(self) -> float | None:
         rate: float | None = self._description["control_hz"]
         return rate
+
+    @property
+    def records_names(self) -> bool:
+        """False for an episode that was stored before stores kept the names of columns."""
+        return "names" in self._description
+
+    def column_names(self, key: str) -> ColumnNames | None:
+        names, added = self._description.get("names", {}), self._reader.names
+        if added and not self.records_names and self.entry.id not in added.unknown:
+            names = added.names
+        return parse(names[key]) if key in names else None
 
     @cached_property
     def _description(self) -> dict[str, Any]:
