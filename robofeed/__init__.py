@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from robofeed.stats import compute_stats
     from robofeed.stats.normalizer import Normalizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DataError",
     "Dataset",

@@ -301,3 +301,11 @@ def test_the_printed_recipe_works_and_marks_its_guesses(tmp_path, run, arrays, w
         assert (opened.state.shape[1], opened.action.shape[1]) == widths
         assert [opened.frame(camera, 0) for camera in opened.cameras] == []
     assert run("stats", tmp_path / "data", "--recipe", recipe, "--json")[0] == 0
+
+
+def test_the_names_of_columns_are_shown(tmp_path):
+    aloha.write_dataset(tmp_path, (3,), width=2, cameras=())
+    recipe = {"state": {"key": "observations/qpos", "names": ["waist", "elbow"]}}
+    (overview,) = inspect_datasets(tmp_path, recipe=recipe)
+    assert list(overview.record()["state"]["names"]) == ["waist", "elbow"]
+    assert "waist, elbow" in describe(overview)

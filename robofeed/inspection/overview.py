@@ -51,7 +51,7 @@ class Example:
     environment: str | None
     """The simulator's task, as the robomimic family and ManiSkill record it."""
     fields: dict[Field, dict[str, Any] | None]
-    """The `keys` and `width` of state and action; None for one that is not there."""
+    """The `keys`, `width` and any `names` of state and action; None for one that is not there."""
     arrays: dict[str, ArrayInfo]
     cameras: list[CameraInfo]
     attributes: list[str]
@@ -197,8 +197,9 @@ def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
     for name in FIELDS:
         try:
             if getattr(recipe, name) or has_field(episode, name):
-                width = episode.vectors(name).width
-                fields[name] = {"keys": recorded_keys(episode, name), "width": width}
+                width, names = episode.vectors(name).width, episode.names(name)
+                named = {"names": names} if names else {}
+                fields[name] = {"keys": recorded_keys(episode, name), "width": width, **named}
         except DataError as fault:
             faults.append(fault)
     try:

@@ -72,6 +72,8 @@ def _facts(overview: Overview) -> Iterator[tuple[str, str]]:
         return
     for name, field in example.fields.items():
         yield name, f"{field['width']} wide, from {', '.join(field['keys'])}" if field else "none"
+        if field and "names" in field:
+            yield f"{name} names", ", ".join(filter(None, field["names"]))
     text = example.instruction
     cut = "…" if len(text) > _LONGEST_INSTRUCTION else ""
     yield "instruction", f'"{text[:_LONGEST_INSTRUCTION]}{cut}"' if text else "none"
