@@ -26,7 +26,8 @@ class Consumer:
 
     To enforce `min_fill` at a cost independent of their number, consumers share a count of clean
     slots, and each reserves a few draws from it at a time. When the count reaches `min_fill`, one
-    of them recounts. So the limit is exact, apart from the reserved draws.
+    of them recounts. So the limit is exact, apart from the reserved draws. While a suspended
+    consumer holds the count's lock, the others do without it, and the limit is approximate.
     """
 
     def __init__(
@@ -81,7 +82,7 @@ class Consumer:
 
     def _ask(self) -> int:
         layout = self._layout
-        with shared_number(layout.buffer, UNCLAIMED) as unclaimed:
+        with shared_number(layout.buffer, UNCLAIMED, wait=False) as unclaimed:
             if unclaimed.value < self._needed or self._doubtful:
                 unclaimed.value, self._doubtful = layout.count_clean(), False
             self._clean = unclaimed.value

@@ -15,7 +15,7 @@ from pathlib import Path
 from robofeed.feed.buffer import rdt_record
 from robofeed.feed.buffer.activity import Activity
 from robofeed.feed.buffer.layout import DrawnSlot, Layout, Pieces, list_names, overwrite, touch
-from robofeed.feed.buffer.numbers import SERIAL, take_next
+from robofeed.feed.buffer.numbers import SERIAL, lock_unless_stuck, next_draw
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
 
@@ -105,7 +105,7 @@ class RdtLayout(Layout[int]):
             # RDT's producer marks a chunk clean before it fills it, so no file is no damage.
             if not self._flip(number, _DIRTY) or not written:
                 return None
-        return DrawnSlot(self._files(number)[1], take_next(self.buffer, SERIAL), sample)
+        return DrawnSlot(self._files(number)[1], next_draw(self.buffer), sample)
 
     def peek(self, number: int) -> Sample | None:
         """Read a slot without drawing it. None if it is absent or damaged."""
@@ -193,7 +193,10 @@ def _lock(file: str, mode: int) -> Iterator[None]:
     access = os.O_RDWR if mode & fcntl.LOCK_EX else os.O_RDONLY
     descriptor = os.open(f"{file}.lock", access | os.O_CREAT, 0o666)
     try:
-        fcntl.flock(descriptor, mode)
+        if mode & fcntl.LOCK_NB:
+            fcntl.flock(descriptor, mode)
+        else:  # A chunk's bits, of which a write changes one byte, so they can do without.
+            lock_unless_stuck(descriptor, mode, file)
         try:
             yield
         finally:
