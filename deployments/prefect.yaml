@@ -30,6 +30,12 @@ definitions:
   preflight: &preflight
     entrypoint: robofeed.flows.preflight.preflight
     description: Check CAN buses, GPUs, data and disk.
+  check_data: &check_data
+    entrypoint: robofeed.flows.check_data.check_data
+    description: Find the faults in each dataset's episodes.
+  prepare: &prepare
+    entrypoint: robofeed.flows.prepare.prepare
+    description: Do all that train does to the data, with no job.
   train: &train
     entrypoint: robofeed.flows.train.train
     description: Check the rig, prepare the data, and run the training command.
@@ -46,6 +52,10 @@ deployments:
   - <<: [*refill_buffer, *finetune]
   - <<: [*preflight, *pretrain]
   - <<: [*preflight, *finetune]
+  - <<: [*check_data, *pretrain]
+  - <<: [*check_data, *finetune]
+  - <<: [*prepare, *pretrain]
+  - <<: [*prepare, *finetune]
   - <<: [*train, *pretrain]
   - <<: [*train, *finetune]
   - <<: [*benchmark_formats, *pretrain]

@@ -9,9 +9,9 @@ import logging
 
 from robofeed.data.mixture import Mixture
 from robofeed.errors import RunFailed
-from robofeed.flows.compute_stats import compute_stats
+from robofeed.flows.check_data import check_arrivals
+from robofeed.flows.compute_stats import update_statistics
 from robofeed.flows.convert_dataset import convert_dataset
-from robofeed.stats.freshness import last_options
 from robofeed.tasks.datasets import find_stale_statistics, find_unconverted
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.runner import TASKS
@@ -31,6 +31,7 @@ def ingest(
         n_workers: Processes to use; by default every core.
     """
     loaded, failure = TASKS.open_profile(profile, root), None
+    checked = check_arrivals(loaded, profile, root, n_workers)
     mixture = Mixture(loaded, n_workers)
     if behind := find_unconverted(mixture):
         try:
@@ -39,8 +40,8 @@ def ingest(
             failure = error
         mixture.forget()
     if find_stale_statistics(mixture):
-        compute_stats(profile, root, n_workers, **last_options(loaded))
-    elif not behind:
+        update_statistics(loaded, profile, root, n_workers)
+    elif not (behind or checked):
         _log.info("Nothing is new.")
     if failure:
         raise failure

@@ -7,7 +7,7 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
 from robofeed.data.mixture import Mixture
 from robofeed.hardware.findings import Finding
-from robofeed.tasks.checks import check_data, check_hardware, conclude
+from robofeed.tasks.checks import check_hardware, check_readiness, conclude
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.runner import TASKS
 
@@ -29,6 +29,6 @@ def preflight(
     """
     loaded = TASKS.open_profile(profile, root)
     findings = check_hardware(loaded, dry_run=dry_run)
-    findings += check_data(Mixture(loaded, n_workers), prepared=False, n_workers=n_workers)
+    findings += check_readiness(Mixture(loaded, n_workers), prepared=False, n_workers=n_workers)
     conclude(loaded, findings)
     return findings

@@ -9,13 +9,14 @@ import logging
 from functools import partial
 
 from robofeed.data.discovery import find_recordings
+from robofeed.data.frozen import verify
 from robofeed.data.spec import warn_of_typos
 from robofeed.errors import RunFailed
 from robofeed.feed.buffer.refill import Refill
 from robofeed.feed.buffer.status import Status
 from robofeed.support.text import counted
-from robofeed.tasks.background_refill import buffer_filled
 from robofeed.tasks.buffer import fill_up, open_buffer, publish_status, refresh
+from robofeed.tasks.events import dry_buffer_alarm
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.runner import TASKS
 from robofeed.tasks.stopping import stop_requests
@@ -50,19 +51,23 @@ def refill_buffer(
     """
     loaded = TASKS.open_profile(profile, root)
     warn_of_typos(specs := TASKS.step("find datasets", partial(find_recordings, loaded)))
+    if loaded.frozen:
+        TASKS.step("verify episodes", partial(verify, specs, n_workers))
     with Refill(loaded, seed=seed, n_workers=n_workers) as refill:
         # Without one of its datasets the mixture would be another, so nothing is written.
         TASKS.for_each_dataset("survey", specs, refill.add).raise_if_failed()
         open_buffer(refill, reset=reset, clean_dirty=clean_dirty)
         with stop_requests() as stop:
             fill_up(refill, stop)
-            status, rounds = publish_status(refill), 0
+            if once and stop.is_set():  # What was to follow a full buffer must not start.
+                raise KeyboardInterrupt
+            status, rounds, alarm = publish_status(refill), 0, dry_buffer_alarm(loaded)
             if not (once or stop.is_set()):
-                _announce_full()
+                _log.info("The buffer is full. Replacing what is drawn, until stopped with Ctrl-C.")
             while not (once or stop.is_set()):
                 seconds = min(_FIRST_ROUND_SECONDS << min(rounds, 8), _LONGEST_ROUND_SECONDS)
                 rounds += 1
-                refresh(refill, rounds, seconds, stop)
+                refresh(refill, rounds, seconds, stop, alarm)
                 status = publish_status(refill)
     if once and refill.faults:
         summary = (
@@ -70,10 +75,3 @@ def refill_buffer(
         )
         raise RunFailed(summary, refill.faults.values(), status)
     return status
-
-
-def _announce_full() -> None:
-    if filled := buffer_filled.get():
-        filled.set()
-    else:
-        _log.info("The buffer is full. Replacing what is drawn, until stopped with Ctrl-C.")

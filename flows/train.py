@@ -5,25 +5,20 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
     raise SystemExit(run_script("train"))
 
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 from robofeed.data.mixture import Mixture
-from robofeed.flows.compute_stats import compute_stats
-from robofeed.flows.convert_dataset import convert_dataset
-from robofeed.flows.refill_buffer import refill_buffer
-from robofeed.stats.freshness import last_options
+from robofeed.flows.prepare import prepare_data
+from robofeed.profile import load_profile
 from robofeed.support.console import print_table
-from robofeed.tasks.background_refill import refilling
-from robofeed.tasks.checks import check_data, check_hardware, conclude
-from robofeed.tasks.datasets import find_stale_statistics, find_unconverted
+from robofeed.support.files import write_json
+from robofeed.tasks.checks import check_hardware, conclude
 from robofeed.tasks.policy import pipeline_flow
 from robofeed.tasks.runner import TASKS
 from robofeed.tasks.training import record_data, run_command
-from robofeed.training.preflight import passed, preflight_table
-from robofeed.training.process import resolve_command
-from robofeed.training.record import RunFolder
+from robofeed.training.freezing import copy_run, with_recipes, write_profile
+from robofeed.training.preflight import passed, preflight_record, preflight_table
+from robofeed.training.runs import Start
 
 
 @pipeline_flow("train")
@@ -33,6 +28,8 @@ def train(
     n_workers: int | None = None,
     command: list[str] | None = None,
     reset: bool = False,
+    resume: str | None = None,
+    like: str | None = None,
 ) -> Path:
     """Check the rig, prepare the data, take idle GPUs, and run the training command.
 
@@ -42,29 +39,27 @@ def train(
         n_workers: Processes to prepare the data and refill the buffer with; by default every core.
         command: The program and its arguments, in place of the profile's train.command.
         reset: Rebuild the buffer from nothing.
+        resume: A run's folder or name. Go on in that folder, with its data and statistics.
+        like: A run's folder or name. Start a new run on its data and statistics.
     """
-    loaded = TASKS.open_profile(profile, root)
-    words = resolve_command(command or loaded.train.command)
-    folder, mixture = RunFolder(loaded, words), Mixture(loaded, n_workers)
-    with ExitStack() as beside:
-        findings = check_hardware(loaded)
+    given = load_profile(profile) if resume or like else TASKS.open_profile(profile, root)
+    start = Start.of(given, command, root, resume, like)
+    loaded = with_recipes(start.profile)
+    with start.running() as (folder, lock):
+        if start.earlier is None:
+            write_profile(folder, loaded)
+        else:
+            profile = str(start.earlier.profile_file)
+            if not start.resumes:
+                copy_run(start.earlier, folder)
+        mixture, findings = Mixture(loaded, n_workers), check_hardware(loaded)
         if passed(findings):
-            # Each step takes time, so what follows one looks at the files again.
-            if loaded.feed == "store" and (behind := find_unconverted(mixture)):
-                convert_dataset(profile, root, n_workers, only=behind)
-                mixture.forget()
-            if find_stale_statistics(mixture):
-                compute_stats(profile, root, n_workers, **last_options(loaded))
-                mixture.forget()
-            if loaded.feed == "buffer":
-                refill = partial(refill_buffer, profile, root, n_workers, reset=reset)
-                beside.enter_context(refilling(refill))
-                mixture.forget()
-            findings += check_data(mixture, prepared=True, n_workers=n_workers)
-        folder.keep_preflight(findings)
+            findings += prepare_data(mixture, profile, root, n_workers, reset=reset)
+        write_json(folder.path / "preflight.json", preflight_record(findings))
         print_table(preflight_table(findings))
         conclude(loaded, findings)
-        record_data(folder, mixture)
+        if start.earlier is None:
+            record_data(folder, mixture, n_workers)
         mixture.forget()  # Its memory is the job's now.
-        run_command.with_options(retries=loaded.train.retries)(folder, loaded, words)
+        run_command(folder, loaded, lock, n_workers)
     return folder.path

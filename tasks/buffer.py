@@ -9,6 +9,7 @@ from robofeed.feed.buffer.status import Status, buffer_status
 from robofeed.support.text import counted
 from robofeed.tasks import artifacts
 from robofeed.tasks.policy import retried_task
+from robofeed.training.starvation import DryWatch
 
 _log = logging.getLogger(__name__)
 
@@ -30,12 +31,17 @@ def fill_up(refill: Refill, stop: threading.Event) -> None:
 
 
 @retried_task("refresh {number}")
-def refresh(refill: Refill, number: int, seconds: float, stop: threading.Event) -> None:
+def refresh(
+    refill: Refill, number: int, seconds: float, stop: threading.Event, alarm: DryWatch
+) -> None:
     """Replace drawn samples for a while."""
     ends = time.monotonic() + seconds
-    done = refill.round(
-        one_pass=False, should_stop=lambda: stop.is_set() or time.monotonic() > ends
-    )
+
+    def should_stop() -> bool:
+        alarm.tick()
+        return stop.is_set() or time.monotonic() > ends
+
+    done = refill.round(one_pass=False, should_stop=should_stop)
     killed = f" {counted(done.killed, 'killed worker')} had to be replaced." if done.killed else ""
     replaced = counted(done.produced, "drawn sample")
     news = {"to_terminal": bool(done.produced or killed)}

@@ -11,7 +11,7 @@ from robofeed.hardware.can import check_can
 from robofeed.hardware.findings import Finding
 from robofeed.hardware.gpus import check_gpus
 from robofeed.profile import Profile
-from robofeed.tasks import artifacts
+from robofeed.tasks import artifacts, events
 from robofeed.tasks.datasets import find_datasets
 from robofeed.tasks.policy import retried_task
 from robofeed.training import readiness, room
@@ -54,7 +54,7 @@ def check_hardware(profile: Profile, *, dry_run: bool = False) -> list[Finding]:
     return [*findings, _finding("GPUs", partial(check_gpus, profile.preflight.gpus))]
 
 
-def check_data(mixture: Mixture, *, prepared: bool, n_workers: int | None) -> list[Finding]:
+def check_readiness(mixture: Mixture, *, prepared: bool, n_workers: int | None) -> list[Finding]:
     """Check data and disk. Unless `prepared`, what `train` would prepare is only a warning."""
     profile = mixture.profile
 
@@ -93,4 +93,5 @@ def conclude(profile: Profile, findings: Sequence[Finding]) -> None:
     if failed := [finding for finding in findings if finding.status == "fail"]:
         causes = [f"{finding.check}: {finding.seen}\nFix: {finding.fix}" for finding in failed]
         summary = f"Preflight failed: {', '.join(finding.check for finding in failed)}."
+        events.emit("check.failed", profile.name, "\n".join([summary, *causes]), check="preflight")
         raise RunFailed(summary, causes, list(findings))

@@ -18,6 +18,9 @@ from robofeed.errors import UsageError
 
 LOOPBACK = "127.0.0.1"
 
+private_urls: set[str] = set()
+"""Of the servers that last only as long as this process."""
+
 _EVERY_ADDRESS = "0.0.0.0"
 _STOP_SECONDS = 10
 _PRIVATE_SETTINGS = {
@@ -66,6 +69,7 @@ def launched(host: str = LOOPBACK, port: int = 0, *, private: bool) -> Iterator[
         with _listen(host, port) as listener:
             address, port = listener.getsockname()
             url = f"http://{LOOPBACK if address == _EVERY_ADDRESS else address}:{port}/api"
+            private_urls.update([url] * private)
             arguments = [str(listener.fileno()), str(os.getpid()), "private" if private else "full"]
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "robofeed.tasks.server_process", *arguments],

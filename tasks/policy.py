@@ -9,14 +9,14 @@ from uuid import UUID
 
 from prefect import Flow, State, Task, flow, task
 from prefect.cache_policies import NO_CACHE
-from prefect.context import TaskRunContext
+from prefect.context import FlowRunContext, TaskRunContext
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
 from robofeed.errors import RobofeedError, explain_os_error, is_passing
 from robofeed.support.workers import DATASET_DELAYS
 from robofeed.tasks import logs
-from robofeed.tasks.stopping import watch_for_cancel
+from robofeed.tasks.stopping import STOPPED, Stopped, watch_for_cancel
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -77,6 +77,9 @@ def pipeline_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
             with logs.ending_with_the_fault(), watch_for_cancel() as is_cancelled:
                 try:
                     result = function(*args, **kwargs)
+                except Stopped:
+                    if not is_cancelled():
+                        return cast(Result, Cancelled(message=STOPPED))
                 except (KeyboardInterrupt, RobofeedError):
                     if not is_cancelled():
                         raise
@@ -87,12 +90,17 @@ def pipeline_flow(name: str) -> Callable[[Callable[Parameters, Result]], Flow[Pa
                         return result
             return cast(Result, Cancelled(message="Cancelled from the UI or the API."))
 
-        def run_name() -> str:
-            given = flow_run.parameters
-            return (
-                f"{name} {Path(given.get('path') or given.get('source') or given['profile']).stem}"
-            )
-
-        return flow(name=name, flow_run_name=run_name, persist_result=False)(run)
+        return flow(name=name, flow_run_name=lambda: _run_name(name), persist_result=False)(run)
 
     return decorate
+
+
+def _run_name(flow: str) -> str:
+    """Name a run by its data, unless it came from a form or a command that takes a name."""
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    if run and run.deployment_id and not run.auto_scheduled:
+        return run.name
+    given = flow_run.parameters
+    data = Path(given.get("resume") or given.get("path") or given.get("source") or given["profile"])
+    return f"{flow} {data.parent.name if data.name == 'profile.yaml' else data.stem}"

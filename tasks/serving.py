@@ -1,7 +1,10 @@
 """Serve the deployments that deployments/prefect.yaml describes, from this process."""
 
 import asyncio
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +16,12 @@ from prefect.runner import Runner
 from prefect.types.entrypoint import EntrypointType
 
 from robofeed.profile import load_profile
+from robofeed.tasks.reports import report_ended_runs
 
 DEPLOYMENTS = Path(__file__).parent.parent / "deployments" / "prefect.yaml"
 
 _POLL_SECONDS = 2
+_REPORT_SECONDS = 30
 _RUNS_AT_ONCE = 16
 
 
@@ -31,11 +36,19 @@ def serve(profiles: Mapping[str, str], *, on_ready: Callable[[list[str]], None])
         for deployment in deployments:
             await runner.aadd_deployment(deployment)
         on_ready([deployment.full_name for deployment in deployments])
+        threading.Thread(target=copy_context().run, args=(_report,), daemon=True).start()
         await runner.start()
 
     described = [*_described(profiles), *_ingests(profiles)]
     deployments = list(map(_deployment, described))
     asyncio.run(run())
+
+
+def _report() -> None:
+    """Keep looking for jobs that have outlived their flows."""
+    while True:
+        report_ended_runs()
+        time.sleep(_REPORT_SECONDS)
 
 
 def _described(profiles: Mapping[str, str]) -> Iterator[dict[str, Any]]:

@@ -22,7 +22,7 @@ def reporting() -> Iterator[str | None]:
         early = stack.enter_context(launched(private=True)) if seems_serverless() else None
         with kept_for_good():
             prefect_internals.set_up_logging()
-            from robofeed.tasks import logs, server
+            from robofeed.tasks import logs, reports, server
 
         logs.quiet_terminal()
         if url := server.running_server():
@@ -33,4 +33,5 @@ def reporting() -> Iterator[str | None]:
             )
             stack.enter_context(server.using(early or stack.enter_context(launched(private=True))))
             stack.callback(server.wait_until_recorded)
+        reports.report_ended_runs()
         yield url

@@ -6,18 +6,29 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
+from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.context import FlowRunContext
+from prefect.exceptions import ObjectNotFound
 
+from robofeed.errors import RunFailed
+
+STOPPED = "Stopped. What was finished is kept."
 _CANCEL_POLL_SECONDS = 1.5
 
-refill_stop: ContextVar[threading.Event | None] = ContextVar("refill_stop", default=None)
-"""Set for a flow that runs in a thread beside another, which stops it through this event."""
-
 _log = logging.getLogger(__name__)
+
+
+class Stopped(RunFailed):
+    """A job was stopped on request, so its flow run is cancelled and has not failed."""
+
+    exit_status = 130
+
+    def __init__(self) -> None:
+        super().__init__(STOPPED)
 
 
 @contextmanager
@@ -26,7 +37,7 @@ def stop_requests() -> Iterator[threading.Event]:
 
     A second request interrupts it.
     """
-    stop = refill_stop.get() or threading.Event()
+    stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop
         return
@@ -44,6 +55,16 @@ def stop_requests() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
+def is_cancelled(flow_run: UUID) -> bool:
+    try:
+        with get_client(sync_client=True) as client:
+            state = client.read_flow_run(flow_run).state
+    except (httpx.HTTPError, ObjectNotFound) as error:
+        _log.debug("The server did not say whether the run is cancelled: %s", error)
+        return False  # The work goes on through a restart of the server.
+    return state is not None and (state.is_cancelling() or state.is_cancelled())
+
+
 @contextmanager
 def watch_for_cancel() -> Iterator[Callable[[], bool]]:
     """Interrupt this flow run when it is cancelled, and give a way to ask whether it was.
@@ -52,30 +73,17 @@ def watch_for_cancel() -> Iterator[Callable[[], bool]]:
     """
     context = FlowRunContext.get()
     assert context is not None and context.flow_run is not None
-    run, ended, beside = context.flow_run, threading.Event(), refill_stop.get()
-
-    def is_cancelled() -> bool:
-        try:
-            with get_client(sync_client=True) as client:
-                state = client.read_flow_run(run.id).state
-        except httpx.HTTPError as error:
-            _log.debug("The server did not say whether the run is cancelled: %s", error)
-            return False  # The work goes on through a restart of the server.
-        return state is not None and (state.is_cancelling() or state.is_cancelled())
+    run, ended = context.flow_run, threading.Event()
 
     def watch() -> None:
         while not ended.wait(_CANCEL_POLL_SECONDS):
-            if is_cancelled() and not ended.is_set():
-                if beside:
-                    beside.set()
-                else:
-                    os.kill(os.getpid(), signal.SIGINT)
+            if is_cancelled(run.id) and not ended.is_set():
+                os.kill(os.getpid(), signal.SIGINT)
                 return
 
-    in_main = threading.current_thread() is threading.main_thread()
-    if beside or (in_main and run.deployment_id is None):
+    if threading.current_thread() is threading.main_thread() and run.deployment_id is None:
         threading.Thread(target=copy_context().run, args=(watch,), daemon=True).start()
     try:
-        yield is_cancelled
+        yield lambda: is_cancelled(run.id)
     finally:
         ended.set()

@@ -4,7 +4,6 @@ A module imports what is slow inside `run`, so that `--help` answers at once.
 """
 
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from importlib import import_module
 from robofeed import __version__
 from robofeed.cli.parser import Parser
 from robofeed.errors import RobofeedError, RunFailed, explain_os_error, suggest
-from robofeed.support.console import log_to_terminal
+from robofeed.support.console import discard, log_to_terminal
 
 COMMANDS = {
     "demo": "Run the whole pipeline on generated episodes.",
@@ -26,7 +25,9 @@ COMMANDS = {
     "refill": "Fill the shuffle buffer, then keep replacing what the trainer has drawn.",
     "ingest": "Convert the recordings that have arrived, and update the statistics.",
     "preflight": "Check CAN buses, GPUs, data and disk.",
+    "prepare": "Do all that `train` does to the data, with no job.",
     "train": "Check the rig, prepare the data, and run the training command.",
+    "runs": "List, show, compare and stop training runs.",
     "bench": "Compare the storage formats on your own episodes.",
     "serve": "Start the Prefect server and UI, and serve every deployment.",
 }
@@ -76,7 +77,7 @@ def run_command(name: str, words: Sequence[str], *, program: str, as_flow: bool 
         print(error.summary, file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As under `| head`.
+        discard(sys.stdout)  # As under `| head`.
         return 1
     except (RobofeedError, OSError) as error:
         fault = explain_os_error(error) if isinstance(error, OSError) else error

@@ -1,27 +1,28 @@
-"""`robofeed check PATH`."""
+"""`robofeed check`."""
 
 import argparse
 import json
-import logging
-from pathlib import Path
+from dataclasses import fields
+from functools import partial
+from typing import TYPE_CHECKING
 
-from robofeed.cli import flags
-from robofeed.support import console
-from robofeed.support.text import counted
+from robofeed.cli import flags, running
 
-_log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from robofeed.checks import CheckReport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "path", metavar="PATH", help="a file, a dataset, a store, or a folder of datasets"
+        "path", nargs="?", metavar="PATH", help="recordings or a store, in place of a profile"
     )
+    flags.add_profile(parser)
+    flags.add_flow(parser)
     parser.add_argument(
         "--quick", action="store_true", help="skip the frames, and the checksums that cover them"
     )
     parser.add_argument(
         "--exclude-list",
-        type=Path,
         metavar="FILE",
         help="write the episodes with errors to this YAML file, for a profile's `exclude`",
     )
@@ -31,32 +32,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from robofeed.checks.stage import CheckRequest, run_checks
+    from robofeed.data.runner import Runner
+
+    if running.wants_flow(options, options.path):
+        if options.path is None:
+            running.only_with_path(options, "recipe", "format")
+            running.announce_profile(options)
+        return running.run_flow("check_data", options, partial(_show, options.json))
+    given = {field.name: getattr(options, field.name, None) for field in fields(CheckRequest)}
+    request = CheckRequest(**{name: value for name, value in given.items() if value is not None})
+    _, reports = run_checks(request, Runner(show_progress=True))
+    _show(options.json, reports)
+    return int(any(checked.errors for checked in reports))
+
+
+def _show(as_json: bool, reports: "list[CheckReport]") -> None:
     from robofeed import checks
 
-    exclude_list = options.exclude_list and options.exclude_list.expanduser()
-    if exclude_list:
-        checks.check_exclude_list_name(exclude_list)
-    with console.progress("Checking", "episodes") as progress:
-        datasets = list(
-            checks.check_datasets(
-                options.path,
-                recipe=options.recipe,
-                format=options.format,
-                quick=options.quick,
-                n_workers=options.n_workers,
-                progress=progress,
-            )
-        )
-    if exclude_list:  # Before the report, which a pipe may cut short.
-        count, new = checks.write_exclude_list(datasets, exclude_list)
-        _log.info(
-            "Wrote %s, which excludes %s, %d new.", exclude_list, counted(count, "episode"), new
-        )
-    failed = sum(bool(checked.errors) for checked in datasets)
-    if options.json:
-        print(json.dumps(checks.as_json(datasets), indent=1))
-    else:
-        print(*map(checks.describe, datasets), sep="\n\n\n")
-        if len(datasets) > 1:
-            print(f"\n{len(datasets):,} datasets checked: {failed:,} with errors.")
-    return int(failed > 0)
+    if as_json:
+        print(json.dumps(checks.as_json(reports), indent=1))
+        return
+    print(*map(checks.describe, reports), sep="\n\n\n")
+    if len(reports) > 1:
+        failed = sum(bool(checked.errors) for checked in reports)
+        print(f"\n{len(reports):,} datasets checked: {failed:,} with errors.")

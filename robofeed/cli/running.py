@@ -61,12 +61,16 @@ def call_flow(name: str, options: argparse.Namespace, **overrides: Any) -> Any:
     """Call a flow with the flags that share its parameters' names."""
     from prefect.exceptions import CancelledRun
 
+    from robofeed.tasks.stopping import STOPPED
+
     flow = getattr(import_module(f"robofeed.flows.{name}"), name)
     given = {**vars(options), "profile": options.profile or DEFAULT_PROFILE, **overrides}
     parameters = {k: given[k] for k in flow.parameters.properties if given.get(k) is not None}
     try:
         return flow(**parameters)
-    except CancelledRun:
+    except CancelledRun as cancelled:
+        if str(cancelled) == STOPPED:
+            raise KeyboardInterrupt from None
         raise RunFailed("The run was cancelled.") from None
 
 

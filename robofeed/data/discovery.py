@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from robofeed.data.ledgers import CHECKED_EPISODES, RUN_EPISODES, of_dataset
 from robofeed.data.selection import EVERY_SPLIT, is_arriving
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, NoRecordings, RobofeedError, UsageError, suggest
@@ -96,6 +97,11 @@ def match_settings(
     for at, spec in enumerate(specs):
         if searched[at] and spec.name not in (gone or ()):
             specs[at] = replace(spec, nested=False, links=links, detected=[detected[spec.path]])
+    specs = _as_frozen(specs, as_path(profile.frozen)) if profile.frozen else specs
+    if (file := profile.checked_file) and file.exists():
+        rows = CHECKED_EPISODES.read(file)[0]
+        failed = rows.filter(rows["error"].is_valid())
+        specs = [replace(spec, failed=of_dataset(failed, spec.name)) for spec in specs]
     for name, count in Counter(spec.name for spec in specs).items():
         if count > 1:
             paths = " and ".join(str(spec.path) for spec in specs if spec.name == name)
@@ -152,6 +158,24 @@ def _spec(profile: Profile, settings: DatasetSettings, name: str, path: Path) ->
     settle = profile.ingest.settle if profile.ingest else None
     settings = settings.model_copy(update=shared)
     return DatasetSpec(name, path, settings, profile.space, profile.val_fraction, settle)
+
+
+def _as_frozen(specs: Sequence[DatasetSpec], file: Path) -> list[DatasetSpec]:
+    """Keep a run's datasets, each with the run's episodes."""
+    rows, facts = RUN_EPISODES.read(file)
+    if gone := facts["datasets"].keys() - {spec.name for spec in specs}:
+        raise DataError(
+            f"{file}: the run's dataset '{min(gone)}' is gone.",
+            fix="Put it back, or start a new run on the data as it is now.",
+        )
+    frozen = []
+    for spec in (spec for spec in specs if spec.name in facts["datasets"]):
+        settings, recipe = spec.settings, facts["datasets"][spec.name]["recipe"]
+        if settings.recipe is None and recipe:  # It was a store's own, which may have changed.
+            settings = settings.model_copy(update={"recipe": load_recipe(recipe)})
+        own = of_dataset(rows, spec.name)
+        frozen.append(replace(spec, settings=settings, settle=None, frozen=own))
+    return frozen
 
 
 def _links_within(

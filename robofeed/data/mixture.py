@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from robofeed.data.discovery import find_recordings
+from robofeed.data.frozen import verify
 from robofeed.data.spec import DatasetSpec, warn_of_typos
 from robofeed.data.stores import Stores
 from robofeed.errors import RobofeedError
@@ -26,8 +27,11 @@ class Mixture:
     def datasets(self) -> list[DatasetSpec]:
         """What a job trains on. With `feed: store`, that is once the stores are up to date."""
         if self.profile.feed != "store":
-            warn_of_typos(specs := find_recordings(self.profile))
-            return specs
+            specs = find_recordings(self.profile)
+            warn_of_typos(() if self.profile.frozen else specs)
+            return self._verified(specs)
+        if self.profile.frozen:  # No conversion is to come.
+            return self.fed
         warn_of_typos(specs := self.stores.current())
         return self.stores.without_spent(specs)
 
@@ -36,8 +40,15 @@ class Mixture:
         """What a loader reads now: as `datasets`, less what is not converted yet."""
         if self.profile.feed != "store":
             return self.datasets
+        if self.profile.frozen:
+            return self._verified(self.stores.stored())
         warn_of_typos([*(specs := self.stores.stored()), *self.stores.specs])
         return self.stores.without_spent(specs)
+
+    def _verified(self, specs: list[DatasetSpec]) -> list[DatasetSpec]:
+        if self.profile.frozen:
+            verify(specs, self._n_workers)
+        return specs
 
     def forget(self) -> None:
         for name in ("stores", "datasets", "fed"):

@@ -6,6 +6,7 @@ from typing import Any
 from robofeed.data.dataset import public_table
 from robofeed.data.discovery import match_settings, only_links, search_root
 from robofeed.data.loop import measure
+from robofeed.data.mixture import Mixture
 from robofeed.data.runner import Outcomes, Runner
 from robofeed.data.selection import LINK, select
 from robofeed.data.spec import DatasetSpec, warn_of_typos
@@ -24,7 +25,10 @@ def explain_episodes(
     stores = None
     if profile.feed == "store":
         stores = Stores.of(profile, profile.stores_folder, n_workers, strict=False)
-    specs = stores.current() if stores else match_settings(profile, search_root(profile))
+    if profile.frozen:
+        specs, stores = Mixture(profile, n_workers).datasets, None
+    else:
+        specs = stores.current() if stores else match_settings(profile, search_root(profile))
     aliases = {spec.name for spec in specs if only_links(spec)}
     warn_of_typos(specs)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from robofeed.data.loop import measure
@@ -26,6 +27,7 @@ from robofeed.support.columns import (
     is_among,
     is_wild,
     numbers,
+    positions,
     text_column,
     texts,
     to_arrow,
@@ -37,6 +39,7 @@ EVERY_SPLIT = "all"
 LINK = "a link to "
 UNSETTLED = "still being written: locked, or newer than `ingest.settle`"
 _DERIVED = "its file has 'features' or 'mirror' in the name, and no `include` asks for it"
+_FAILED = "failed `ingest.check`"
 _HELD_OUT_SEED = 0x5EED
 """Fixed for good: another would move episodes between training and validation."""
 _HELD_OUT_SPLITS = ("val", "valid", "validation", "test")
@@ -61,6 +64,10 @@ class Selection:
     max_episodes: int | None = None
     seed: int = 0
     """Chooses the `max_episodes`."""
+    frozen: pa.Table | None = None
+    """A run's episodes, by `id`. All others are dropped."""
+    failed: pa.Table | None = None
+    """The `id` and `error` of each episode that failed `ingest.check`."""
 
 
 def select(
@@ -72,6 +79,9 @@ def select(
 ) -> EpisodeTable:
     """Apply the recipe's filters and a selection's, in the order that docs/episodes.md lists."""
     asked, recipe = selection or Selection(), table.options.recipe
+    if asked.frozen is not None:
+        later = positions(table["id"], asked.frozen["id"].combine_chunks()) < 0
+        table = replace(table.drop(later, "not among the run's episodes"), links={})
     if recipe.episodes and table.source and table.source[1] == "hdf5":
         other = ~in_groups(table, recipe.episodes)
         table = table.drop(other, f"not matched by the recipe's `episodes: {recipe.episodes}`")
@@ -79,6 +89,10 @@ def select(
     table = _drop_links(table)
     table = _exclude(table, asked.exclude, "`exclude`")
     table = _exclude(table, recipe.exclude, "the recipe's `exclude`")
+    if asked.failed is not None and len(asked.failed):
+        at = positions(table["id"], asked.failed["id"].combine_chunks())
+        errors = asked.failed["error"].take(at.clip(0))
+        table = table.drop(at >= 0, pc.binary_join_element_wise(_FAILED, errors, ": "))
     if asked.settle is not None and table.format != "store":  # A shard appears whole.
         table = _drop_unsettled(table, asked.settle)
     table = _split(table, asked, table.splits(table.kept & ~derived))
@@ -131,6 +145,8 @@ def require_episodes(table: EpisodeTable, culprit: str) -> EpisodeTable:
             "the name.",
             fix="If those are recordings, give the dataset `include: ['*']` in a profile.",
         )
+    if numbers(pc.starts_with(table["reason"], _FAILED), False).any():
+        culprit = "`ingest.check` and the other filters leave"
     raise DataError(f"{table.path}: {culprit} no episode.", fix="See why with `robofeed episodes`.")
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import pyarrow as pa
+
 from robofeed.data.selection import (
     EVERY_SPLIT,
     Selection,
@@ -42,6 +44,10 @@ class DatasetSpec:
     lister: Callable[[], EpisodeTable] | None = field(default=None, compare=False, repr=False)
     """Lists the episodes in place of a scan of `path`, as for a profile's store."""
     on_forget: Callable[[], None] = field(default=lambda: None, compare=False, repr=False)
+    frozen: pa.Table | None = field(default=None, compare=False, repr=False)
+    """Its rows in a run's list of episodes."""
+    failed: pa.Table | None = field(default=None, compare=False, repr=False)
+    """Its episodes that failed `ingest.check`."""
 
     @classmethod
     def of(cls, table: EpisodeTable) -> "DatasetSpec":
@@ -62,7 +68,8 @@ class DatasetSpec:
         """The filters that hold for every split."""
         settings = self.settings
         length = settings.length.min, settings.length.max
-        return Selection(settings.include, settings.exclude, self.settle, length=length)
+        chosen = Selection(settings.include, settings.exclude, self.settle, length=length)
+        return replace(chosen, frozen=self.frozen, failed=self.failed)
 
     @cached_property
     def table(self) -> EpisodeTable:

@@ -55,7 +55,8 @@ def load_scaling(mixture: Mixture, method: Method | None, shape: Shape) -> Scali
     if method is None:
         return None
     profile, of_job = mixture.profile, os.environ.get("ROBOFEED_STATS")
-    file = as_path(of_job) if of_job else profile.stats_file
+    file = as_path(profile.frozen).parent / "stats.json" if profile.frozen else profile.stats_file
+    file = as_path(of_job) if of_job else file
     fix = f"{_FIX} ROBOFEED_STATS names the file that is used." if of_job else _FIX
     if not file.exists():
         raise DataError(f"{file}: there are no statistics to normalise by.", fix=fix)
@@ -76,7 +77,7 @@ def load_scaling(mixture: Mixture, method: Method | None, shape: Shape) -> Scali
     else:
         if reason := why_foreign(profile, document, specs):
             raise DataError(f"{file}: these statistics do not fit: {reason}.", fix=fix)
-        if reason := why_stale(profile, document, specs):
+        if not profile.frozen and (reason := why_stale(profile, document, specs)):
             if not of_job:
                 convert = "Run `robofeed convert`. " if profile.feed == "store" else ""
                 raise DataError(f"{file}: these statistics are stale: {reason}.", fix=convert + fix)

@@ -121,6 +121,7 @@ def _anchored(profile: Profile, file: Path, base: Path) -> Profile:
             "space": file_or_name(profile.space),
             "output": output,
             **({"results": results} if results else {}),
+            **({"frozen": absolute(profile.frozen)} if profile.frozen else {}),
             "storage_options": storage,
             "buffer": profile.buffer.model_copy(update={"path": buffer}),
         }

@@ -174,6 +174,8 @@ class IngestSettings(Settings):
     """Seconds between the scheduled runs of `ingest`."""
     settle: float = Field(default=60, ge=0)
     """A file that changed within this many seconds is left for later."""
+    check: bool = False
+    """Check new episodes, and leave those with errors out of every stage."""
 
 
 class Profile(Settings):
@@ -213,6 +215,8 @@ class Profile(Settings):
     train: TrainSettings = TrainSettings()
     cluster: Annotated[ClusterSettings, text_as("address")] | None = None
     ingest: IngestSettings | None = None
+    frozen: str | None = None
+    """A run's `episodes.parquet`: take exactly those episodes. `robofeed train` writes this key."""
     _default_settings: DatasetSettings = PrivateAttr(DatasetSettings(name="any"))
 
     @field_validator("storage_options", mode="before")
@@ -259,6 +263,12 @@ class Profile(Settings):
     @property
     def stats_file(self) -> Path:
         return self.results_folder / "stats" / "stats.json"
+
+    @property
+    def checked_file(self) -> Path | None:
+        """The results of `ingest.check`, if the selection is to read them."""
+        in_force = self.ingest and self.ingest.check and not self.frozen
+        return self.results_folder / "checks" / "episodes.parquet" if in_force else None
 
     @property
     def stats_cache(self) -> Path:

@@ -1,11 +1,14 @@
 """Terminal output: results on stdout, progress and logs on stderr."""
 
+import errno
 import logging
+import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from robofeed.support import text
 
@@ -24,7 +27,23 @@ class _StderrHandler(logging.Handler):
         if getattr(record, "to_terminal", True):
             label = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
             # Looked up each time, as a progress bar takes stderr over while it shows.
-            print(f"{label}{printable(self.format(record))}", file=sys.stderr, flush=True)
+            with unless_closed(sys.stderr):
+                print(f"{label}{printable(self.format(record))}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def unless_closed(stream: TextIO) -> Iterator[None]:
+    """Write to a terminal, pipe or file in this block. If it is closed, discard its output."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):  # A disk may have room again later.
+            discard(stream)
+
+
+def discard(stream: TextIO) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def log_to_terminal() -> None:

@@ -8,14 +8,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from robofeed.errors import UsageError
-from robofeed.training.output import JobLog
 
 THIS_PYTHON = "{python}"
 """Placeholder in a command for robofeed's interpreter."""
@@ -32,10 +31,9 @@ class JobResult(NamedTuple):
 
     status: int
     stopped: bool
-    last_lines: Sequence[str]
 
 
-def resolve_command(command: Sequence[str]) -> list[str]:
+def resolve_command(command: Sequence[str], directory: Path) -> list[str]:
     """Fill in the interpreter, and refuse a command that cannot start."""
     if not command:
         raise UsageError(
@@ -43,7 +41,7 @@ def resolve_command(command: Sequence[str]) -> list[str]:
             fix="Give one after `--`, or set `train.command` in the profile.",
         )
     words = [sys.executable if word == THIS_PYTHON else word for word in command]
-    if shutil.which(words[0]) is None:
+    if shutil.which(directory / words[0] if "/" in words[0] else words[0]) is None:
         raise UsageError(
             f"The training command '{words[0]}' was not found, or is not executable.",
             fix=f"Give its path, or {THIS_PYTHON} for the interpreter that runs robofeed.",
@@ -55,15 +53,13 @@ def run_job(
     command: Sequence[str],
     *,
     environment: Mapping[str, str],
-    log: Path,
-    descriptors: Sequence[int] = (),
-    should_stop: Callable[[], bool] = lambda: False,
-    tick: Callable[[], None] = lambda: None,
+    descriptors: Sequence[int],
+    on_start: Callable[[int], None],
+    on_output: Callable[[int, bytes], None],
+    should_stop: Callable[[], bool],
 ) -> JobResult:
-    """Run a command, copying its output to our stdout, stderr and the log."""
+    """Run a command to its end. `on_output` is given 1 or 2, for stdout or stderr, and the data."""
     with (
-        log.open("ab") as file,
-        closing(JobLog(file)) as job_log,
         subprocess.Popen(
             command,
             env={"PYTHONUNBUFFERED": "1", **os.environ, **environment},
@@ -74,50 +70,51 @@ def run_job(
         ) as process,
         selectors.DefaultSelector() as selector,
     ):
-        for pipe, ours in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
+        for stream, pipe in enumerate((process.stdout, process.stderr), 1):
             assert pipe is not None
-            selector.register(pipe, selectors.EVENT_READ, ours)
-        tree = _ProcessTree(process)
-
-        def relay(seconds: float = _POLL_SECONDS) -> bool:
-            ready = selector.select(seconds)
-            for key, _ in ready:
-                if data := os.read(key.fd, 1 << 16):
-                    job_log.add(key.fd, data)
-                    with suppress(BrokenPipeError):  # A closed pager does not end a week's job.
-                        key.data.buffer.write(data)
-                        key.data.flush()
-                else:
-                    selector.unregister(key.fileobj)
-            job_log.tick()
-            return bool(ready)
-
+            selector.register(pipe, selectors.EVENT_READ, stream)
+        tree = ProcessTree(process.pid)
         try:
+            on_start(process.pid)
             while process.poll() is None and not should_stop():
-                relay()
-                tick()
+                relay(selector, on_output)
                 tree.scan(_SCAN_SECONDS)
             stopped = process.poll() is None
         finally:
-            tree.end(relay)
+            tree.end(lambda: relay(selector, on_output))
         deadline = time.monotonic() + 1
-        while relay(0) and time.monotonic() < deadline:
+        while relay(selector, on_output, 0) and time.monotonic() < deadline:
             pass
-    return JobResult(process.returncode, stopped, list(job_log.last_lines))
+    return JobResult(process.returncode, stopped)
 
 
-class _ProcessTree:
+def relay(
+    pipes: selectors.BaseSelector,
+    on_output: Callable[[int, bytes], None],
+    seconds: float = _POLL_SECONDS,
+) -> bool:
+    """Pass on what some pipes hold, and tell whether there was anything."""
+    ready = pipes.select(seconds)
+    for key, _ in ready:
+        if data := os.read(key.fd, 1 << 16):
+            on_output(key.data, data)
+        else:
+            pipes.unregister(key.fileobj)
+    return bool(ready)
+
+
+class ProcessTree:
     """A job's process group, plus descendants that left it, such as torchrun's workers."""
 
-    def __init__(self, leader: subprocess.Popen[bytes]) -> None:
+    def __init__(self, leader: int) -> None:
         self._leader = leader
-        self._members = {psutil.Process(leader.pid)}
+        self._members = {psutil.Process(leader)}
         self._scanned = 0.0
 
     def scan(self, interval: float = 0.0) -> None:
         if time.monotonic() - self._scanned < interval:
             return
-        self._scanned, living = time.monotonic(), set(filter(_is_running, self._members))
+        self._scanned, living = time.monotonic(), set(filter(is_running, self._members))
         for member in [member for member in living if _parent(member) not in living]:
             with suppress(psutil.NoSuchProcess):
                 living.update(member.children(recursive=True))
@@ -128,7 +125,7 @@ class _ProcessTree:
         self._signal(signal.SIGTERM)
         try:
             deadline = time.monotonic() + GRACE_SECONDS
-            while any(map(_is_running, self._members)) and time.monotonic() < deadline:
+            while any(map(is_running, self._members)) and time.monotonic() < deadline:
                 relay()
         finally:
             self.scan()
@@ -136,14 +133,14 @@ class _ProcessTree:
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._leader.pid, number)
+            os.killpg(self._leader, number)
         for member in self._members:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied, ProcessLookupError):
-                if os.getpgid(member.pid) != self._leader.pid:
+                if os.getpgid(member.pid) != self._leader:
                     member.send_signal(number)
 
 
-def _is_running(process: psutil.Process) -> bool:
+def is_running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

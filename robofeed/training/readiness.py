@@ -31,6 +31,8 @@ def check_dataset(profile: Profile, spec: DatasetSpec, n_workers: int | None = N
 
 
 def check_stats(profile: Profile, specs: list[DatasetSpec], *, prepared: bool) -> Finding:
+    if profile.frozen:
+        return Finding("statistics", "pass", "the run has its own")
     if reason := why_outdated(profile, specs, by_content=True):
         return _unprepared("statistics", reason, "robofeed stats", prepared)
     for name, statistics in Document.load(profile.stats_file).datasets.items():
@@ -44,7 +46,7 @@ def check_stats(profile: Profile, specs: list[DatasetSpec], *, prepared: bool) -
 def check_feed(profile: Profile, *, prepared: bool, mixture: Mixture | None = None) -> Finding:
     mixture = mixture or Mixture(profile)
     if profile.feed == "store":
-        if behind := mixture.stores.behind():
+        if not profile.frozen and (behind := mixture.stores.behind()):
             seen = f"episodes of {', '.join(behind)} are not converted"
             return _unprepared("store", seen, "robofeed convert", prepared)
         return Finding("store", "pass", "every episode is converted")

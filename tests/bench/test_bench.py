@@ -218,6 +218,6 @@ def test_prepared_folders_get_a_thousand_batches_of_sixteen():
 def test_the_flow_publishes_its_tables(lab):
     write_dataset(lab.folder / "data/arm", LENGTHS)
     lab.run("robofeed", "bench", "--profile", lab.profile(), "--formats", "store", *QUICK)
-    shown = lab.artifacts(lab.ended("benchmark-formats"))["formats-arm"]
+    shown = "".join(lab.artifacts(lab.ended("benchmark-formats")).values())
     assert "best lossless" in shown and "█" in shown
     assert len(list(lab.folder.glob("**/reports/*.csv"))) == 3

@@ -15,6 +15,7 @@ from robofeed import DataError, UsageError, open_dataset
 from robofeed.compat import act, hardware
 from robofeed.data.discovery import find_recordings
 from robofeed.profile import load_profile
+from robofeed.training.freezing import freeze_run
 from robofeed.training.record import RunFolder
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import read_card
@@ -151,8 +152,8 @@ def test_initial_states_come_from_an_episode_or_from_a_training_run(tmp_path):
     first = [(episode["observations/qpos"][0], episode["action"][0]) for episode in arrays]
     np.testing.assert_array_equal(act.get_init_states(tmp_path / "data", np.int64(1)), first[1])
     compute_profile_stats(file := write_profile(tmp_path))
-    run = RunFolder(load_profile(file), ["true"])
-    run.keep_data(find_recordings(load_profile(file)))
+    run = RunFolder.create(str(tmp_path), "lab")
+    freeze_run(run, load_profile(file), find_recordings(load_profile(file)))
     np.testing.assert_array_equal(act.get_init_states(run.path), first[0])
     (tmp_path / "key_info.pkl").write_bytes(pickle.dumps({"other": 1}))
     with pytest.raises(DataError, match="no 'init_info'"):

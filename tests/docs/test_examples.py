@@ -30,6 +30,7 @@ NOT_RUN = {
     r"robofeed bench .*--reader_python": "it goes with other libraries' environments",
     r"robofeed .*(PUBLIC_DATASETS|rdt-pretrain)": "it needs those public datasets",
     r"prefect ": "it needs a server; see tests/flows",
+    r"sbatch ": "it needs Slurm",
     r"(make|pip|source) ": "it builds or enters an environment",
     r"\S*python -m benchmarks\b": "it times its work",
     r"\S*python tests/writers/peers\.py ": "it goes with another library's environment",
@@ -79,6 +80,8 @@ class Reader:
             case "bash" | "sh":
                 for line in block.text.replace("\\\n", " ").splitlines():
                     self.type(shlex.split(line, comments=True))
+            case "python" if block.file_name == "notify.py":
+                pass  # It needs a server; tests/flows/test_events.py runs it.
             case "python" if block.file_name:
                 self.scripts_not_run.add(block.file_name)
             case "python":

@@ -18,6 +18,8 @@ FLOWS = (
     "convert-dataset",
     "refill-buffer",
     "preflight",
+    "check-data",
+    "prepare",
     "train",
     "benchmark-formats",
 )
@@ -49,7 +51,7 @@ def test_the_deployment_runs_exactly_as_typed(served):
     assert run["state_name"] == "Completed", run["state"]["message"]
     served.task_runs(run, expecting=["stats reach_hdf5", "stats reach_rlds"])
     eventually(lambda: "generated demo data" in "".join(served.logs(run)), "the run's log")
-    assert "reach&#95;hdf5" in served.artifacts(run)["statistics-pretrain"]
+    assert "| reach_hdf5 | 120 |" in served.artifacts(run)["statistics-pretrain"]
     document = json.loads((served.folder / "runs/pretrain/stats/stats.json").read_text())
     assert document["mixture"]["episodes"] == 240
 

@@ -178,7 +178,11 @@ def test_a_failed_job_is_retried_only_on_request_and_ready_data_is_listed_once(l
     lab.profile(feed="store", train={"retries": 1})
     again = lab.run(*train, status=1)
     assert (lab.folder / "tries").read_text() == "xxx"
-    assert re.findall(r"listed (\w+)", again.stderr) == ["hdf5", "store"]
+    assert re.findall(r"listed (\w+)", again.stderr) == [
+        "hdf5",
+        "store",
+        "store",
+    ]  # And for digests.
 
 
 def test_a_cancelled_job_leaves_no_process_behind(lab, arrays):

@@ -13,6 +13,7 @@ from robofeed.data.discovery import find_recordings
 from robofeed.data.loop import visit
 from robofeed.errors import UsageError
 from robofeed.profile import load_profile
+from robofeed.training.freezing import write_profile as write_profile_of_run
 from robofeed.training.record import RunFolder
 from tests.support import aloha, s3
 from tests.support.mixtures import compute_profile_stats, convert_profile, write_profile
@@ -90,8 +91,8 @@ def test_storage_options_reach_workers_and_nothing_else(
     assert [outcome.value for outcome in visit(spec.training(), len, 2)] == [40, 35, 50]
     compute_profile_stats(file)
     convert_profile(file)
-    kept = RunFolder(profile, ["true"]).path / "profile.yaml"
-    assert load_profile(kept).stats_file == profile.stats_file
+    write_profile_of_run(run := RunFolder.create(profile.output, profile.name), profile)
+    assert load_profile(run.profile_file).stats_file == profile.stats_file
     assert {seen.key_id for seen in server.seen} == {"profile-key-id"}
     written = [file for file in Path("runs").rglob("*") if file.is_file()]
     texts = [repr(profile).encode(), caplog.text.encode(), *map(Path.read_bytes, written)]

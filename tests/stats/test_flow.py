@@ -23,8 +23,8 @@ def test_the_flow_saves_all_and_shows_the_table_and_the_warnings_as_text(lab):
     assert (output / "reports/stats.html").exists()
     artifacts = lab.artifacts(lab.ended("compute-stats"))
     assert "40 steps" in artifacts["statistics-lab"]
-    assert "&#60;img src=x&#62; &#124; &#91;a&#93;(b) {c}" in artifacts["statistics-lab"]
-    assert not any("<img" in str(page) for page in artifacts.values())
+    assert artifacts["statistics-lab"].startswith("` <img src=x> | [a](b) {c}")
+    assert artifacts["histograms-lab"].startswith("data:image/svg+xml;base64,")
     assert "constant" in artifacts["statistics-warnings-lab"]
 
 

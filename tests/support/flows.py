@@ -184,6 +184,9 @@ class Lab:
     def ask(self, path, body=None):
         return _http().post(f"{self.api}/{path}", json=body or {}).raise_for_status().json()
 
+    def delete(self, path):
+        _http().delete(f"{self.api}/{path}").raise_for_status()
+
     def flow_runs(self, flow):
         """Give a flow's runs, newest first."""
         query = {
@@ -217,12 +220,30 @@ class Lab:
         return [entry["message"] for entry in self.ask("logs/filter", query)]
 
     def artifacts(self, flow_run):
+        """Give each artifact's text: a title, and a table's rows as `| a | b |`."""
         query = {"artifacts": {"flow_run_id": {"any_": [flow_run["id"]]}}}
-        return {found["key"]: found["data"] for found in self.ask("artifacts/filter", query)}
+        return {found["key"]: _as_text(found) for found in self.ask("artifacts/filter", query)}
+
+    def events(self, name, profile):
+        """Give the payloads of one kind of event."""
+        query = {
+            "occurred": {"since": self._since},
+            "event": {"name": [f"robofeed.{name}"]},
+            "resource": {"id": [f"robofeed.profile.{profile}"]},
+        }
+        return [e["payload"] for e in self.ask("events/filter", {"filter": query})["events"]]
 
     def cancel(self, flow_run):
         """Do what the UI's Cancel button does."""
         self.ask(f"flow_runs/{flow_run['id']}/set_state", {"state": {"type": "CANCELLING"}})
+
+
+def _as_text(artifact):
+    if artifact["type"] != "table":
+        return artifact["data"]
+    rows = json.loads(artifact["data"])
+    lines = (f"| {' | '.join(cells)} |" for cells in (rows[0], *(row.values() for row in rows)))
+    return "\n".join([artifact["description"], *lines])
 
 
 def _shared_by_workers(tmp_path_factory):

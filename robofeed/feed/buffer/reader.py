@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from robofeed.data.ledgers import RUN_EPISODES
 from robofeed.data.mixture import Mixture
 from robofeed.errors import DataError, UsageError, explain_os_error
 from robofeed.feed.buffer.activity import Activity, participants
@@ -20,6 +21,7 @@ from robofeed.feed.scaling import SampleDecoder, load_scaling
 from robofeed.profile import Profile
 from robofeed.recipes.model import load_recipe
 from robofeed.stats.normalizer import Method
+from robofeed.support.remote.paths import as_path
 
 _UNDECODABLE_IN_A_ROW = 100
 _LOOK_SECONDS = 30.0
@@ -41,6 +43,9 @@ class BufferReader:
         scaling = load_scaling(Mixture(profile), normalize, self._manifest.shape)
         self.decoder = SampleDecoder(self._manifest.shape, profile.sample.image_size, scaling)
         self._job = _job_name()
+        self._datasets = None
+        if profile.frozen and not self._manifest.foreign:
+            self._datasets = set(RUN_EPISODES.read(as_path(profile.frozen))[1]["datasets"])
         self._warned = False
         self._look_for_other_jobs()
 
@@ -51,6 +56,8 @@ class BufferReader:
         try:
             with Activity(buffer, "consumer", self._job) as activity:
                 for draw, sample in self._consumer(activity):
+                    if self._datasets and sample.dataset not in self._datasets:
+                        continue  # Another refill has taken up a dataset that this run lacks.
                     if self._manifest.foreign:
                         self._check_window(sample)
                     try:

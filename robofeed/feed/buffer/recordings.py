@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextvars import copy_context
+from dataclasses import replace
 from typing import NamedTuple
 
 from robofeed.data.discovery import find_recordings
@@ -36,9 +37,15 @@ Found = dict[str, _Listed]
 
 
 class Recordings:
-    """A mixture's datasets, listed again from time to time."""
+    """A mixture's datasets, listed again from time to time. `shares` fixes which, and how much."""
 
-    def __init__(self, profile: Profile, report: Callable[[Iterable[RobofeedError]], None]) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        report: Callable[[Iterable[RobofeedError]], None],
+        shares: Mapping[str, float] | None = None,
+    ) -> None:
+        self._shares = shares
         self._profile = profile
         self._report = report
         self._found: Found = {}
@@ -109,6 +116,7 @@ class Recordings:
 
     def _list_all(self, n_workers: int | None) -> Found:
         specs = find_recordings(self._profile)
+        specs = [spec for spec in specs if self._shares is None or spec.name in self._shares]
         return {s.name: self._list(s, n_workers, None) for s in specs}
 
     def _list(self, spec: DatasetSpec, n_workers: int | None, progress: Progress | None) -> _Listed:
@@ -120,7 +128,10 @@ class Recordings:
 
     def _plan_of(self, found: Found) -> Plan:
         weights = {name: listed.weight for name, listed in found.items()}
-        return make_plan(self._profile, [found[name].source for name in sorted(found)], weights)
+        plan = make_plan(self._profile, [found[name].source for name in sorted(found)], weights)
+        if self._shares is None:
+            return plan
+        return replace(plan, shares=[self._shares[source.name] for source in plan.sources])
 
     def _refuse_loss(self, found: Found) -> None:
         if gone := self._found.keys() - found.keys():

@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
 from robofeed.data.spec import DatasetSpec
+from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError, PassingFault, RobofeedError, explain_os_error, is_passing
 from robofeed.feed.buffer import activity, provenance
 from robofeed.feed.buffer.folder import prepare
@@ -61,17 +62,28 @@ class Round:
 
 
 class Refill:
-    """One producer of a profile's buffer: add each dataset, `open`, then run rounds."""
+    """One producer of a profile's buffer: add each dataset, `open`, then run rounds.
+
+    A job's refill keeps to the datasets and `shares` that the job began with, and tells
+    `before_use` of the episodes before it draws on them.
+    """
 
     def __init__(
-        self, profile: Profile, *, seed: int | None = None, n_workers: int | None = None
+        self,
+        profile: Profile,
+        *,
+        seed: int | None = None,
+        n_workers: int | None = None,
+        shares: Mapping[str, float] | None = None,
+        before_use: Callable[[Sequence[EpisodeTable]], None] = lambda _: None,
     ) -> None:
+        self._before_use = before_use
         self.profile = profile
         self.faults: dict[str, RobofeedError] = {}
         """Of the episodes that were skipped, by message."""
         self._seed = profile.seed if seed is None else seed
         self._n_workers = n_workers
-        self._recordings = Recordings(profile, self._report)
+        self._recordings = Recordings(profile, self._report, shares)
         self._producers = ProducerPool(self._report)
         self._held = ExitStack()
         self._failed = self._told_of_changes = False
@@ -162,6 +174,7 @@ class Refill:
         profile, plan, producers = self.profile, self._recordings.plan, self._producers
         buffer = profile.buffer_folder
         Manifest.read(buffer)  # Says plainly if the buffer is gone.
+        self._before_use(plan.tables)
         outdated = provenance.record(buffer, plan.tables)
         if outdated and not self._told_of_changes:
             self._told_of_changes = True
