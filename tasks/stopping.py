@@ -65,6 +65,13 @@ def is_cancelled(flow_run: UUID) -> bool:
     return state is not None and (state.is_cancelling() or state.is_cancelled())
 
 
+def stop_when_cancelled(flow_run: UUID, stop: threading.Event) -> None:
+    """Poll until the event is set, and set it if the run is cancelled."""
+    while not stop.wait(_CANCEL_POLL_SECONDS):
+        if is_cancelled(flow_run):
+            stop.set()
+
+
 @contextmanager
 def watch_for_cancel() -> Iterator[Callable[[], bool]]:
     """Interrupt this flow run when it is cancelled, and give a way to ask whether it was.

@@ -18,11 +18,9 @@ _REPORT_SECONDS = 3600.0
 
 
 def _watch_for_cancel(supervisor: Supervisor, flow_run: UUID) -> None:
-    from robofeed.tasks.stopping import is_cancelled
+    from robofeed.tasks.stopping import stop_when_cancelled
 
-    while not is_cancelled(flow_run):
-        time.sleep(_POLL_SECONDS)
-    supervisor.stop.set()
+    stop_when_cancelled(flow_run, supervisor.stop)
 
 
 def _report(supervisor: Supervisor, marker: Path) -> None:

@@ -10,11 +10,15 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from uuid import UUID
 
 import httpx
+from prefect import get_client
+from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
@@ -25,7 +29,7 @@ from robofeed.profile import Profile
 from robofeed.support import console
 from robofeed.tasks import events, launch, reports
 from robofeed.tasks.policy import retried_task
-from robofeed.tasks.stopping import Stopped, stop_requests
+from robofeed.tasks.stopping import Stopped, stop_requests, stop_when_cancelled
 from robofeed.training.freezing import freeze_run, list_episodes
 from robofeed.training.output import Lines, LogDigest
 from robofeed.training.process import relay
@@ -62,9 +66,13 @@ def run_command(folder: RunFolder, profile: Profile, lock: int, n_workers: int |
                 pipes.register(ours, selectors.EVENT_READ, stream)
                 echoes.append(theirs)
             process = _start_supervisor(folder, lease, lock, echoes, n_workers, marker)
+        if _is_deployed():  # Its runner stops watching for Cancel after an outage of the server.
+            watch = partial(copy_context().run, stop_when_cancelled, UUID(marker.name), stop)
+            threading.Thread(target=watch, daemon=True).start()
         _follow(process, pipes, profile, stop)
     if folder.read()["state"] == "preparing":  # The supervisor ended before it could say so.
         folder.note(state="stopped" if stop.is_set() else "failed")
+    stop.set()  # Ends the watch for Cancel.
     if verdict := folder.read().get("feed"):
         _log.info("%s", verdict)
     try:
@@ -122,7 +130,10 @@ def _follow(
 
     while pipes.get_map():
         try:
-            if stop.is_set() and not asked:
+            if stop.is_set() and not asked and _is_runner_giving_up():
+                _log.warning("The Prefect server is away. The job goes on; `robofeed runs` has it.")
+                stop.clear()
+            elif stop.is_set() and not asked:
                 supervisor.terminate()
                 asked = True
             relay(pipes, show)
@@ -134,6 +145,22 @@ def _follow(
             supervisor.send_signal(signal.SIGINT)
     digest.add(lines.finish())
     digest.send()
+
+
+def _is_deployed() -> bool:
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and context.flow_run.deployment_id)
+
+
+def _is_runner_giving_up() -> bool:
+    """Prefect's runner sends SIGTERM to its runs when it loses the server, which is no request."""
+    if not _is_deployed():
+        return False
+    with (
+        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+        get_client(sync_client=True) as client,
+    ):
+        return client.api_healthcheck() is not None
 
 
 def _raise_unless_completed(folder: RunFolder) -> None:

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -57,8 +56,8 @@ def goes_on(lab):
     eventually(lambda: drawn() > target, "further samples")
 
 
-def only_run(lab):
-    files = eventually(lambda: list(lab.folder.glob("runs/lab/training/*/run.json")), "a folder")
+def only_run(lab, name="lab"):
+    files = eventually(lambda: list(lab.folder.glob(f"runs/{name}/training/*/run.json")), "it")
     return RunFolder(files[0].parent)
 
 
@@ -140,32 +139,47 @@ def test_a_job_outlives_its_terminal_a_full_disk_new_data_and_robofeed(lab, rig)
     assert lab.artifacts(first)["gpus-lab"].startswith("data:image/png;base64,")
 
 
-def test_a_job_outlives_its_server_which_gets_the_end_on_its_return(lone_lab):
+def test_jobs_outlive_their_server_which_gets_their_ends_on_its_return(lone_lab):
     lab, port = lone_lab, free_port()
     write_dataset(lab.folder / "data")
     lab.api = f"http://127.0.0.1:{port}/api"
-    serve = ("robofeed", "serve", "--port", port)
+    waiting = ["sh", "-c", "echo ready; until [ -e end ]; do sleep 0.2; done"]
+    served = lab.profile("served", train={"command": waiting})
     command = ("robofeed", "train", "--profile", lab.profile(feed="buffer"), *job(lab, _DRAWING), 3)
-    with lab.start(*serve) as server:
+    with lab.start("robofeed", "serve", "--port", port, "--profile", served) as server:
         server.wait_for("Stop with Ctrl-C")
+        query = {
+            "flows": {"name": {"any_": ["train"]}},
+            "deployments": {"name": {"any_": [served]}},
+        }
+        (deployment,) = lab.ask("deployments/filter", query)
+        lab.ask(f"deployments/{deployment['id']}/create_flow_run", {"state": {"type": "SCHEDULED"}})
         with lab.start(*command, env={"PREFECT_API_URL": lab.api}) as train:
             train.wait_for("drawn 3")
-            supervisor, _ = (run := only_run(lab)).processes()
-            for process in (*server.family(), server.process):
-                process.kill()
-            time.sleep(2)
+            server.wait_for("ready\n")
+            run, deployed = only_run(lab), only_run(lab, served)
+            supervisors = [each.processes()[0] for each in (run, deployed)]
+            api = next(p for p in server.family() if "robofeed.tasks.server_process" in p.cmdline())
+            flow = supervisors[1].parent()
+            api.kill()
+            wait_until_gone([api])
+            flow.terminate()  # As Prefect's runner does once it gives up on the server.
+            server.wait_for("The job goes on")
+            flow.kill()
+            server.process.kill()
             goes_on(lab)
+            assert deployed.state() == "running"
             (lab.folder / "end").touch()
             assert train.wait() == 1 and "exited with status 3" in train.output, train.output
             assert "Traceback" not in train.output, train.output
     assert (run.state(), run.read()["status"]) == ("failed", 3)
     assert (run.path / "gpus.json").exists()
-    with lab.start(*serve) as server:
-        server.wait_for("Stop with Ctrl-C")
-        flow = lab.ended("train")
-        assert flow["state_name"] == "Failed" and "status 3" in flow["state"]["message"]
-        assert "| exit status | 3 |" in lab.artifacts(flow)["training-lab"]
-        wait_until_gone([supervisor])
+    with lab.start("robofeed", "serve", "--port", port):
+        wait_until_gone(supervisors)
+        flows = {flow["state_name"]: flow for flow in lab.flow_runs("train")}
+        assert flows.keys() == {"Completed", "Failed"}
+        assert "status 3" in flows["Failed"]["state"]["message"]
+        assert "| exit status | 3 |" in lab.artifacts(flows["Failed"])["training-lab"]
     assert not list(Path(lab.env["PREFECT_HOME"]).glob("robofeed-unreported/*-*"))
 
 
