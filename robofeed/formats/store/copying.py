@@ -19,6 +19,7 @@ from robofeed.formats.faults import undecodable
 from robofeed.formats.identity import combine_digests, pack_value, source_hint, value_digest
 from robofeed.formats.store.index import IndexEntry, write_index
 from robofeed.formats.store.manifest import Shard
+from robofeed.formats.store.names import describe
 from robofeed.formats.store.recording import StoredRecording
 from robofeed.formats.store.shard import Place, ShardWriter
 from robofeed.images import frames
@@ -62,6 +63,7 @@ class ShardDraft:
             "control_hz": recording.control_hz,
             "conventions": asdict(recording.conventions),
             "arrays": arrays,
+            **_names(recording),
             "attributes": {
                 k: self._put_value(*pack_value(recording, k, v))
                 for k, v in recording.attributes.items()
@@ -116,6 +118,12 @@ class ShardDraft:
         places = [self._writer.put(item) for item in items] or [(0, 0)]
         edges = np.array([*(start for start, _ in places), places[-1][1]], "<i8")
         return {**stored, "edges": self._writer.put(edges.tobytes())}
+
+
+def _names(recording: Recording) -> dict[str, Any]:
+    names = describe({key: recording.column_names(key) for key in recording.arrays})
+    unknown = isinstance(recording, StoredRecording) and not (names or recording.records_names)
+    return {} if unknown else {"names": names}
 
 
 @contextmanager
