@@ -240,7 +240,7 @@ class Lab:
 
 def _as_text(artifact):
     if artifact["type"] != "table":
-        return artifact["data"]
+        return str(artifact["data"])
     rows = json.loads(artifact["data"])
     lines = (f"| {' | '.join(cells)} |" for cells in (rows[0], *(row.values() for row in rows)))
     return "\n".join([artifact["description"], *lines])
