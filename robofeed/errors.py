@@ -83,7 +83,7 @@ _FIXES = {
 
 
 def marked(fault: Fault, kind: FaultKind, key: str | None = None, step: int | None = None) -> Fault:
-    """Say what is wrong with a recording, and at which key and recorded step."""
+    """Tag an error with its kind, key and recorded step, which `check` reports."""
     fault.kind, fault.key, fault.step = kind, key, step
     return fault
 
@@ -150,7 +150,7 @@ def require(module: str, *, extra: str) -> ModuleType:
 
 
 def combine_faults(faults: Iterable[RobofeedError], *, most: int = 5) -> RobofeedError:
-    """Make one error of several. It is lasting if any of them is."""
+    """Combine several errors into one, which is retried only if all of them would be."""
     distinct = list({fault.message: fault for fault in faults}.values())
     lines = [fault.message for fault in distinct[:most]]
     if len(distinct) > most:

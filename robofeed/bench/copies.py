@@ -1,4 +1,4 @@
-"""A dataset in one format: written from a sample, or found in a prepared folder."""
+"""A copy of the benchmark's episodes in one format."""
 
 import random
 import re
@@ -30,7 +30,7 @@ class Copy:
     contender: BenchFormat
     table: EpisodeTable
     episodes: Sequence[int]
-    """Their numbers here, in the order of the sample."""
+    """Each sampled episode's position in this copy."""
     write_seconds: Sequence[float] = ()
     notes: Sequence[str] = ()
 
@@ -48,7 +48,7 @@ class Copy:
 
     @cached_property
     def arrays(self) -> dict[str, str]:
-        """The key of each array of numbers, by a name that it has in every format."""
+        """Map format-independent names, such as `state`, to this copy's numeric arrays."""
         recording = self.episode(self.episodes[0]).recording
         roles = {recording.conventions.state: "state", recording.conventions.action: "action"}
         return {

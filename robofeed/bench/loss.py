@@ -1,4 +1,4 @@
-"""How far a copy's pixels are from those that it was made from."""
+"""Measure the pixel error (PSNR) of a copy against its source."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from robofeed.data.table import EpisodeTable
 from robofeed.formats.writing import STORE, find_target
 
 _PIXEL_BYTES = 200 << 20
-"""Of more than this, evenly spaced steps are compared."""
+"""Above this many bytes of pixels, only evenly spaced steps are compared."""
 _PAIRED_EPISODES = 16
 
 
@@ -47,7 +47,7 @@ def loss_from_sample(sample: EpisodeTable, copy: Copy) -> Loss:
 
 
 class Reference:
-    """A prepared folder that stands for the original. Episodes are told by their arrays."""
+    """The prepared folder that others are compared with. Episodes are paired by their arrays."""
 
     def __init__(self, copy: Copy, arrays: Collection[str]) -> None:
         self._copy = copy

@@ -23,7 +23,7 @@ from robofeed.support.text import byte_size, counted
 from robofeed.support.workers import Progress
 
 _REFERENCES = ("rlds", "store", "hdf5", "ffv1")
-"""Which prepared folder stands for the original: the first of these that there is."""
+"""The reference for pixel errors is the first of these folders that exists."""
 _OF_OTHER_ENVIRONMENTS = ("TFDS", "LeRobot", "Robo-DM")
 _WRITE_RATE = 50e6
 """Bytes of pixels that a core encodes in a second, over all formats. It only sets expectations."""
@@ -96,7 +96,7 @@ class _Bench:
 
     @contextmanager
     def _trying(self, contender: BenchFormat) -> Iterator[None]:
-        """Turn a fault into the reason in a format's rows."""
+        """Catch an error, and show it in that format's rows of the results."""
         try:
             yield
         except (RobofeedError, OSError) as error:
@@ -193,7 +193,7 @@ class _Bench:
                 del pythons[0]
 
     def _check_same_work(self) -> None:
-        """Keep a format that has fewer pixels than the others from winning by that."""
+        """Disqualify a format with smaller or fewer frames, which would load faster unfairly."""
         rows = [row for row in self._rows if not row.reason]
         copies = [self._copies[contender] for contender in dict.fromkeys(r.contender for r in rows)]
         pixels = {c.contender: sum(h * w for h, w in c.cameras.values()) for c in copies}

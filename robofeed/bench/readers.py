@@ -1,4 +1,4 @@
-"""The same two loads through each library, written as that library's users would.
+"""Load a trajectory and a window with each format's own library, as its users would.
 
 A reader imports its library when it is made, and the module needs only NumPy and Python 3.10.
 """
@@ -21,7 +21,7 @@ Loaded = Mapping[str, Any]
 
 
 class Layout(NamedTuple):
-    """Where one format has the dataset, and what every reader loads from it."""
+    """The path of one format's copy, and the keys that every reader loads."""
 
     path: str
     format: str

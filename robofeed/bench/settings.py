@@ -40,7 +40,7 @@ class Settings:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Settings":
-        """Take what is ours from a command's flags or a flow's parameters."""
+        """Pick the benchmark's settings out of a command's flags or a flow's parameters."""
         return cls(**{f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None})
 
     def __post_init__(self) -> None:
@@ -80,7 +80,7 @@ class Settings:
 
     @property
     def batch_seconds(self) -> float | None:
-        """When to stop loading batches. A number of them that was asked for is kept to."""
+        """The time limit for loading batches; none if their number was given."""
         counted = self.num_batches is not None or self.exp_dir is not None
         return self.max_seconds or (None if counted else MAX_SECONDS)
 
@@ -91,7 +91,7 @@ class Settings:
 
     @property
     def least_seconds(self) -> float:
-        """When a measure may stop that has loaded plenty. A time that was asked for is kept to."""
+        """The time after which a measure with enough batches may stop early."""
         return self.max_seconds or LEAST_SECONDS
 
     @property

@@ -1,4 +1,4 @@
-"""Check one episode by itself, and keep the little that comparing it with others takes."""
+"""Run the checks on one episode, and summarise it for the comparison with others."""
 
 import math
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ _PACKET_TIMES = "packet_times_ms"
 
 
 class Shape(NamedTuple):
-    """An array or a camera, as far as it should agree from one episode to the next."""
+    """The shape of an array or a camera, which should be the same in every episode."""
 
     surplus: int | None
     """Its rows less the episode's steps; None for a single value."""
@@ -68,7 +68,7 @@ class EpisodeOutline:
 
 
 class SharedOutlines:
-    """Keeps one copy of what episodes have in common, as all are held until they are compared."""
+    """Deduplicates equal outlines, as every episode's is kept in memory until the end."""
 
     def __init__(self) -> None:
         self._known: dict[object, Any] = {}
@@ -93,7 +93,7 @@ class _EpisodeCheck:
         self._findings = self._result.findings
         self._sources = {name: source_keys(episode, name) for name in FIELDS}
         self._signals: dict[str, tuple[int, Array]] = {}
-        """The first step and the values of state and action, or of what stands in for them."""
+        """The first step and values of state and action; without those, of other float arrays."""
 
     def run(self, pixels: bool, verify: bool) -> EpisodeOutline:
         recording = self._recording
@@ -231,7 +231,7 @@ class _EpisodeCheck:
                 self._episode.recorded_camera(name)
 
     def _moves(self, steps: range) -> bool:
-        """Judge by the state alone where there is one: a command may move nothing."""
+        """Tell whether the arm moves, by its state if it has one: a command may move nothing."""
         signals = list(self._signals.values())
         for first, signal in signals if len(self._result.absent) == len(FIELDS) else signals[:1]:
             during = signal[max(steps.start - first, 0) : max(steps.stop - first, 0)]

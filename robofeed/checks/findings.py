@@ -79,7 +79,7 @@ class CheckReport:
 
 
 def from_fault(fault: RobofeedError, key: str | None = None, *, origin: str = "") -> Finding:
-    """Restate a reader's error, less the name of the episode that it starts with."""
+    """Turn a reader's error into a finding, without the episode's name at its start."""
     message = fault.message.removeprefix(f"{origin}: ").removesuffix(".")
     kind: Kind = "busy" if is_passing(fault) else fault.kind
     return Finding("error", kind, message, key or fault.key, fault.step, fault.fix)

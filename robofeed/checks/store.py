@@ -1,4 +1,4 @@
-"""What only a store can be checked for: its shards against its manifest."""
+"""Check a store's shards against the sizes and checksums in its manifest."""
 
 import hashlib
 from collections.abc import Iterator

@@ -70,7 +70,7 @@ class NumberedEpisodes:
         return self._table.ref(self._indices[number]).open()
 
     def read(self, number: int, work: Callable[[EpisodeReader], Result]) -> Result:
-        """Do work on an episode, which stays open for a while, and outlast a brief fault."""
+        """Run `work` on an episode from the cache of open ones, retrying after an I/O error."""
         return retry_part(partial(self._read, number, work))
 
     def _read(self, number: int, work: Callable[[EpisodeReader], Result]) -> Result:

@@ -35,7 +35,7 @@ def compute_dict_mean(epoch_dicts: Sequence[Mapping[Any, Any]]) -> dict[Any, Any
 
 
 def detach_dict(d: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Give a new dict of the tensors, cut from their graph."""
+    """Give a new dict of the tensors, detached from the autograd graph."""
     return {key: value.detach() for key, value in d.items()}
 
 

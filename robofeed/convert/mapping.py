@@ -1,4 +1,4 @@
-"""Put what an episode holds under a target's keys."""
+"""Map an episode's arrays, attributes and cameras to the keys of the target format."""
 
 import json
 import math
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _FIELDS: tuple[Field, ...] = ("state", "action")
 _LEROBOT_NUMBERS = ("frame_index", "episode_index", "index", "task_index")
 _OF_THE_OLD_FILE = ("compress", "compress_len")
-"""What ALOHA's recorder says of how it padded its JPEGs, which a new file does not share."""
+"""ALOHA's keys for the padding of its JPEGs, which would be wrong in a new file."""
 
 
 _LARGE_ROW = 1024
@@ -37,17 +37,17 @@ Written = tuple[Literal["arrays", "attributes", "cameras"], str]
 
 
 class Remark(NamedTuple):
-    """What the user should know about a recorded key."""
+    """A note for the user about a recorded key."""
 
     what: str
     key: str
     only_if: Written | None
-    """It is true only if this turns out to be written."""
+    """Show the note only if this key is written."""
 
 
 @dataclass
 class Outline:
-    """What an episode would put in a target. Equal outlines stand for most of a dataset."""
+    """The keys, shapes and types that an episode would write. Most episodes share one."""
 
     arrays: dict[str, Kind] = field(default_factory=dict)
     attributes: dict[str, Kind] = field(default_factory=dict)
@@ -190,7 +190,7 @@ class KeyMapping:
                 self._note("Left out, as the recipe gives them no role", camera.name)
 
     def _map_fields(self) -> set[str]:
-        """Give the recorded keys that the state and the action stand for."""
+        """Map state and action, and give the recorded keys that they replace."""
         replaced = set()
         for name in _FIELDS:
             usual = getattr(self._recording.conventions, name)
@@ -254,7 +254,7 @@ class KeyMapping:
                     self._note(what, rowless[key], written)
 
     def _remade(self) -> Iterator[str]:
-        """Yield the keys that only describe the old file, and that the new one has anew."""
+        """Yield the bookkeeping keys that the writer generates afresh."""
         recording, target = self._recording, self._target
         if recording.conventions.layout == "aloha":
             yield from _OF_THE_OLD_FILE
@@ -280,7 +280,7 @@ class KeyMapping:
         return named and as_text(value) == self._episode.instruction
 
     def _free(self, place: Written, taken: set[str]) -> Written:
-        """Take a key, moving it aside if it is another's, or a group that holds another."""
+        """Reserve a key, renaming it if it collides with another key or group."""
         section, wanted = place
         key = wanted
         while any(f"{key}/".startswith(f"{t}/") or t.startswith(f"{key}/") for t in taken):

@@ -31,7 +31,7 @@ class IndexedSamples:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with anything that changes which step an index means."""
+        """A hash of all that decides which step an index means: episodes, weights and seed."""
         plan = self._plan
         episodes = [
             [s.name, digest_each(s.table.ids()), digest(s.lengths.tolist())] for s in plan.sources

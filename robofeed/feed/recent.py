@@ -1,4 +1,4 @@
-"""Keep the episodes that were read last open, in bounded memory."""
+"""An LRU cache of open episodes, bounded in memory."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -18,7 +18,7 @@ _ONE_BY_ONE = ("jpeg", "png", LOSSLESS)
 
 
 class RecentEpisodes(Generic[Kept]):
-    """Holds what was made from each episode. A copy that is pickled starts empty."""
+    """Caches a value for each episode. A pickled copy starts empty."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, tuple[Kept, int]] = OrderedDict()
@@ -28,7 +28,7 @@ class RecentEpisodes(Generic[Kept]):
         return RecentEpisodes, ()
 
     def get(self, key: Hashable, make: Callable[[], tuple[Kept, EpisodeReader]]) -> Kept:
-        """Give what is kept under a key, or make it. `make` also gives the episode that it read."""
+        """Give the cached value, or call `make`, which also returns the episode for sizing."""
         if found := self._kept.pop(key, None):
             self._kept[key] = found
             return found[0]

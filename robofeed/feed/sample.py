@@ -12,7 +12,7 @@ from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, Frame
 
 Blank = tuple[int, int, int, str]
-"""The height, width, channels and type of the zeros that stand for no camera."""
+"""The height, width, channels and type of the zero frames for a missing camera."""
 
 _ALIGNMENT = 64
 
@@ -44,7 +44,7 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
-    """What all samples of a mixture share, so that a batch of them stacks."""
+    """The widths and frame sizes of all samples of a mixture, so that a batch stacks."""
 
     state_width: int
     action_width: int

@@ -1,6 +1,6 @@
-"""A record of the streams that were started, against which a bare count of samples is checked.
+"""Record each start of sampling, so that resuming from a bare count can be checked.
 
-A count does not say what it counted. So each start leaves the fingerprint of its episodes, weights
+A count does not identify its data. So each start leaves the fingerprint of its episodes, weights
 and seed in the profile's output: a stream that was never started cannot be one that is resumed.
 """
 
@@ -33,7 +33,7 @@ def note_stream(folder: Path, seed: int, fingerprint: str) -> None:
 
 
 def check_stream(folder: Path, seed: int, fingerprint: str) -> None:
-    """Refuse a stream that is none of those started, and warn where the record cannot tell."""
+    """Refuse to resume a stream that was never started; warn if the record is ambiguous."""
     started = {file.stem for file in folder.glob("[!.]*.json")}
     if started and f"{seed}-{fingerprint}" not in started:
         raise changed_error(f"sampling began ({folder})")

@@ -31,12 +31,12 @@ _TRIES = 20
 
 @dataclass(frozen=True)
 class CameraInfo:
-    """A camera, arranged as the recipe in force has it."""
+    """A camera with the recipe's roles, channel order and flip."""
 
     camera: Camera
     roles: list[str]
     assumed: list[str]
-    """Which of `channel_order` and `flip` are the layout's default, and not the recipe's word."""
+    """Which of `channel_order` and `flip` are the layout's default, unset by the recipe."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def describe(overview: Overview) -> str:
 
 
 def one_line(text: str) -> str:
-    """Keep a dataset's text from acting on a terminal, or passing for a line of the report."""
+    """Escape control characters and newlines in a dataset's text."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 

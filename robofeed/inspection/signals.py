@@ -1,4 +1,4 @@
-"""The numbers that show how a robot moved, also where no recipe says which those are."""
+"""Find the arrays that show how a robot moved, with or without a recipe."""
 
 import math
 import re

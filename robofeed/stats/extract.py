@@ -1,4 +1,4 @@
-"""Take from an episode the values that statistics are wanted of."""
+"""Read from an episode the series that statistics are computed of."""
 
 import math
 from dataclasses import dataclass

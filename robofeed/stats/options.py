@@ -52,7 +52,7 @@ class Options:
 
 
 def absolute_dimensions(absolute: Sequence[int], width: int) -> set[int]:
-    """Count each from the action's start, and refuse one that it does not have."""
+    """Turn negative dimensions into positive ones, and refuse those out of range."""
     if outside := [dimension for dimension in absolute if not -width <= dimension < width]:
         raise UsageError(
             f"The action has {width} dimensions, and so no dimension {outside[0]}.",

@@ -62,7 +62,7 @@ def misordered(
 def pool(
     jobs: Sequence[StatsJob], datasets: Mapping[str, Statistics], shares: Mapping[str, float]
 ) -> Statistics:
-    """Weigh each dataset by its share, in each dimension among the robots that have it."""
+    """Pool the datasets by their shares. Each dimension pools the robots that have it."""
     members = [datasets[job.table.name] for job in jobs]
     about = {"options": jobs[0].options.record(), "space": members[0].about["space"]}
     if len(members) == 1:

@@ -19,7 +19,7 @@ _MOMENTS = ("mean", "std", "min", "max")
 
 @dataclass(frozen=True)
 class Source:
-    """What one entry of a trainer's file is made from."""
+    """The inputs of one dataset's entry in a trainer's file."""
 
     statistics: Statistics
     job: StatsJob

@@ -32,17 +32,17 @@ def digest_each(texts: Iterable[str]) -> str:
 
 
 def hash_text(text: str, seed: int = 0) -> int:
-    """Give 64 bits that are the same in every process and release."""
+    """Hash text to 64 bits, the same in every process and release."""
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"), seed)
 
 
 def user_cache(name: str) -> Path:
-    """Give a folder, perhaps not yet made, for what can be deleted between runs."""
+    """Give a folder in the user's cache, which may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "robofeed", name)
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or a folder's entries, are on the disk."""
+    """`fsync` a file or a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

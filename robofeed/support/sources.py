@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"([0-9]+)")
 
 
 class File(NamedTuple):
-    """A file as it was when listed. One that should be there and is not has the size -1."""
+    """A file's path, size and times when it was listed. A missing file has the size -1."""
 
     path: str
     size: int
@@ -61,7 +61,7 @@ class File(NamedTuple):
 
     @property
     def pinned(self) -> str:
-        """The path to open. Every read of an object through it is held to the listed version."""
+        """The path to open. In a bucket, reads through it fail once the ETag has changed."""
         return Listed.of(self.path, self.size, self.tag) if self.tag else self.path
 
     def check_unchanged(self) -> None:

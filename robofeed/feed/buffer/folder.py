@@ -53,7 +53,7 @@ def prepare(profile: Profile, plan: Plan, *, reset: bool = False) -> activity.Ac
 
 
 def _is_outdated(buffer: Path, plan: Plan) -> bool:
-    """Tell whether to start anew, because samples may be of recordings that are no more."""
+    """Tell whether to rebuild the buffer, because its recordings have changed or gone."""
     outdated = provenance.count_outdated(buffer, plan.tables)
     if not outdated:
         return False

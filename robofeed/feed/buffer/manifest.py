@@ -1,4 +1,4 @@
-"""What a buffer was made for, so that no trainer draws another profile's samples."""
+"""A buffer's manifest: its settings, so that no trainer draws another profile's samples."""
 
 import json
 import re
@@ -43,7 +43,7 @@ class Manifest:
 
     @property
     def foreign(self) -> bool:
-        """Whether RDT's producer made this buffer, so that what it was made for is not known."""
+        """Whether RDT's producer made this buffer, in which case its settings are unknown."""
         return not self.made_for
 
     @property

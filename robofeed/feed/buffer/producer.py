@@ -22,9 +22,9 @@ _LOOK_SECONDS = 0.05
 _DOZE_SECONDS = 0.5
 _ALERT_SECONDS = 0.25
 _PATROL_SECONDS = 30.0
-"""While no one draws, the chunks are looked at this seldom, for dead claims and lost files."""
+"""Seconds between scans for dead claims and lost files, while no consumer draws."""
 _DRAWS_A_SECOND = 25_000
-"""No nap is so long that consumers this fast would reach `min_fill` during it."""
+"""Bounds a producer's sleep: consumers this fast must not reach `min_fill` during it."""
 _MOST_FAULTS = 1000
 
 

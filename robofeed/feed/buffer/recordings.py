@@ -1,4 +1,4 @@
-"""The episodes that a refill draws on, kept up to date while its workers go on."""
+"""The episodes that a refill samples from, rescanned while its workers run."""
 
 import logging
 import threading
@@ -22,7 +22,7 @@ from robofeed.support.workers import Progress
 LOOK_SECONDS = 60.0
 _LONGEST_SECONDS = 3600.0
 _REST_A_LOOK = 200
-"""The next look comes after this many times the last one's length, to keep an idle refill idle."""
+"""The pause between scans, as a multiple of a scan's duration, so that idling is cheap."""
 _log = logging.getLogger(__name__)
 
 

@@ -26,7 +26,7 @@ _MOST_REPORTED = 200
 _POLL_SECONDS = 0.25
 _READ_SECONDS = 5.0
 _HEALTHY_SECONDS = 60.0
-"""Trouble that comes after this long, with samples from every dataset, uses up no retry."""
+"""An error after this long without one, with every dataset sampled, costs no retry."""
 _MOST_SETBACKS = 8
 _FRUITLESS_KILLS = 10
 _BYTES_A_SECOND = 300e6
@@ -152,7 +152,7 @@ class Refill:
         return done
 
     def _set_back(self, error: OSError | PassingFault, seconds: float, done: Round) -> None:
-        """Raise a passing fault for the task to retry, unless all had been well for a while."""
+        """Raise a transient error for the task to retry, unless the refill was healthy for long."""
         fault = explain_os_error(error) if isinstance(error, OSError) else error
         recovered = not self._unheard
         self._setbacks = 1 if recovered else self._setbacks + 1
@@ -233,7 +233,7 @@ class Refill:
                 _log.warning("Skipped: %s", fault)
 
     def _is_news(self, record: logging.LogRecord) -> bool:
-        """Let through only once what every new listing of the datasets would say again."""
+        """Log filter: show each warning once, as every rescan would repeat it."""
         message = record.getMessage()
         if message in self._said or len(self._said) >= _MOST_REPORTED:
             return False

@@ -135,7 +135,7 @@ class Hdf5Recording(Recording):
 
     @cached_property
     def _confirmed(self) -> Group:
-        """The group, for reads that need nothing of the layout but that it is the right one."""
+        """The episode's group, after checking that it has the dataset's layout."""
         _ = self._layout
         return self._group
 

@@ -43,7 +43,7 @@ class Copied(NamedTuple):
 
 
 class ShardDraft:
-    """A shard and its index, in a folder from which the store's writer takes them."""
+    """An unfinished shard and its index, in a temporary folder."""
 
     def __init__(self, folder: Path, settings: Frames) -> None:
         self._folder = folder
@@ -128,7 +128,7 @@ def _names(recording: Recording) -> dict[str, Any]:
 
 @contextmanager
 def shard_draft(folder: Path, settings: Frames) -> Iterator[ShardDraft]:
-    """Give a new shard to fill, and restate LMDB's errors."""
+    """Open a new shard, and turn LMDB's errors into ours."""
     import lmdb
 
     try:
