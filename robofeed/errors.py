@@ -130,6 +130,8 @@ def _likeness(word: str, option: str) -> float:
     ours, theirs = (re.split("[/.]", name.casefold().lstrip("-")) for name in (word, option))
     if ours != theirs and (ours[-len(theirs) :] == theirs or theirs[-len(ours) :] == ours):
         return 0.9  # One is the other's end, as `qpos` is of `observations/qpos`.
+    if option.startswith(f"{word}_"):
+        return 0.9  # It lacks a suffix, as `quat` does of `quat_xyzw`.
     for end in (0, -1):
         while len(ours) > 1 and len(theirs) > 1 and ours[end] == theirs[end]:
             del ours[end], theirs[end]
