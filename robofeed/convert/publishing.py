@@ -77,7 +77,7 @@ def publish(
         manifest.renamed.setdefault(shard, {})[id] = new_id
     editor.reindex()
     # An id that gets no new copy must not fall back to an older one.
-    retired = update.replaced | np.isin(np.arange(len(found.status)), list(update.retained))
+    retired = update.retired
     ended = {id for id, _ in _copies(found, np.flatnonzero(retired))}
     ended -= {id for id, _ in _copies(found, np.flatnonzero(found.newest & ~retired))}
     ended -= set(texts(found.source["id"].filter(update.new)))

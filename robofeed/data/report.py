@@ -22,11 +22,10 @@ def explain_episodes(
     profile: Profile, runner: Runner, n_workers: int | None = None
 ) -> Outcomes[list[Row]]:
     """List each dataset's episodes. A kept one has a `reason` only if there is more to know."""
-    stores = None
-    if profile.feed == "store":
-        stores = Stores.of(profile, profile.stores_folder, n_workers, strict=False)
+    mixture = Mixture(profile, n_workers)
+    stores = mixture.stores if profile.feed == "store" and not profile.frozen else None
     if profile.frozen:
-        specs, stores = Mixture(profile, n_workers).datasets, None
+        specs = mixture.datasets
     else:
         specs = stores.current() if stores else match_settings(profile, search_root(profile))
     aliases = {spec.name for spec in specs if only_links(spec)}

@@ -253,9 +253,7 @@ class Stores:
         stored = like_source(replace(found.stored, options=spec.table.options))
         stored = stored.with_column("id", text_column(update.ids())) if update.retained else stored
         listing = forget_lengths(stored).listing.where(stays)
-        represented = found.sources_of(
-            stays & ~np.isin(np.arange(len(stays)), list(update.retained))
-        )
+        represented = found.sources_of(stays & ~update.retired)
         if (unstored := update.new | ~represented).any() or update.retained:
             listing = listing.joined(spec.table.listing.where(unstored))
         return replace(stored, listing=listing)

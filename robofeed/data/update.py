@@ -48,6 +48,11 @@ class StoreUpdate:
     def stays(self) -> Mask:
         return ~self.replaced
 
+    @property
+    def retired(self) -> Mask:
+        """Copies that give up their id, as they are replaced or retained under another."""
+        return self.replaced | np.isin(np.arange(len(self.replaced)), list(self.retained))
+
     def ids(self) -> list[str]:
         """Give each copy's id after the update."""
         ids = list(texts(self.comparison.stored["id"]))
