@@ -58,12 +58,14 @@ class DetectedDataset:
     links: Mapping[str, str] = field(default_factory=dict)
     """The original of each file or dataset that the search reached a second time, by a link."""
 
-    def scan(self, episodes: str | None = None) -> tuple["Listing", Contents]:
-        """List the episodes. `episodes` is a recipe's pattern for the groups of an HDF5 file."""
+    def scan(self, options: ScanOptions | str | None = None) -> tuple["Listing", Contents]:
+        """List the episodes. `options` holds what a recipe says of where they are."""
         from robofeed.formats.listing import Listing  # pyarrow is slow to import.
 
+        if not isinstance(options, ScanOptions):
+            options = ScanOptions(episodes=options)
         try:
-            contents = self.format.scan(self.folder, ScanOptions(self.nested, episodes))
+            contents = self.format.scan(self.folder, replace(options, nested=self.nested))
             return Listing.of(contents.parts), contents
         except OSError as error:
             raise explain_os_error(error) from error
