@@ -168,7 +168,7 @@ def _still_columns(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
 
 
 def _duplicates(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
-    firsts: dict[bytes, Entry] = {}
+    firsts: dict[str, Entry] = {}
     for seen in episodes:
         if seen.outline.digest:
             first = firsts.setdefault(seen.outline.digest, seen.entry)
@@ -176,11 +176,15 @@ def _duplicates(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
                 apart = first.splits and first.splits != seen.entry.splits
                 split = f", of the split {', '.join(first.splits)}" if apart else ""
                 message = f"its numbers are those of {first.id}{split}"
-                yield seen.place(Finding("warning", "duplicate", message))
+                found = Finding("warning", "duplicate", message, score=0.9 if apart else 0.6)
+                yield seen.place(
+                    replace(found, twin=first.id, twin_offset=0, proposal={"drop": True})
+                )
 
 
 def _empty_instructions(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
-    empty = [seen for seen in episodes if seen.outline.instructed is False]
+    texts = ((seen, seen.outline.instruction) for seen in episodes)
+    empty = [seen for seen, text in texts if text is not None and not text.strip()]
     if empty and len(empty) == len(episodes):
         fix = "If the policy takes one, give it in a recipe, as `instruction: {text: ...}`."
         yield Finding("warning", "empty_instruction", "no episode has an instruction", fix=fix)

@@ -62,9 +62,12 @@ class EpisodeOutline:
     motions: dict[str, Motion] = field(default_factory=dict)
     names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Of the columns of those motions that have names."""
-    digest: bytes = b""
-    instructed: bool | None = None
-    """None where the instruction could not be read."""
+    digest: str = ""
+    instruction: str | None = None
+    """None where it could not be read."""
+    control_hz: float | None = None
+    linked: bool = False
+    """It reads other files, whose changes its hint would miss."""
 
 
 class SharedOutlines:
@@ -110,6 +113,7 @@ class _EpisodeCheck:
         self._check_attributes()
         with self._noting():
             self._check_cameras(pixels)
+        self._result.linked = bool(recording.linked_files())
         said = {finding.message for finding in self._findings}
         self._findings += [f for f in unverified if not any(s.startswith(f.message) for s in said)]
         return self._result
@@ -201,11 +205,13 @@ class _EpisodeCheck:
             between = ((signal > least) & (signal < most)).any(axis=0)
             still = most - least <= STILL_RANGE
             self._result.motions[key] = Motion(tuple(still.tolist()), tuple(between.tolist()))
-        self._result.digest = hashed.digest() if self._signals else b""
+        self._result.digest = hashed.hexdigest() if self._signals else ""
 
     def _check_attributes(self) -> None:
         with self._noting():
-            self._result.instructed = bool(self._episode.instruction.strip())
+            self._result.instruction = self._episode.instruction
+        with self._noting():
+            self._result.control_hz = self._episode.control_hz
         with self._noting():
             attributes = self._recording.attributes
             for key in attributes:

@@ -1,9 +1,9 @@
 """What a check finds, and where."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from robofeed.errors import FaultKind, RobofeedError, is_passing
 
@@ -24,6 +24,15 @@ Kind = Literal[
     "empty_instruction",
     "incomplete",
     "not_checked",
+    "idle_start",
+    "idle_end",
+    "pause",
+    "unusual",
+    "camera_swap",
+    "camera_lag",
+    "shift",
+    "jerky",
+    "near_duplicate",
 ]
 
 
@@ -41,6 +50,29 @@ class Finding:
     file: str = ""
     episode: str | None = None
     """None where the fault is the whole dataset's."""
+    stop: int | None = None
+    """One past the last step at fault, where the fault is a range of steps."""
+    score: float = 0.3
+    """From 0 to 1, for ranking: how much this deserves a look. An error has 1."""
+    twin: str | None = None
+    """For a duplicate, the id of the episode that it repeats."""
+    twin_offset: int | None = None
+    """Step t of this episode shows step t + `twin_offset` of its twin."""
+    proposal: dict[str, Any] | None = field(default=None, hash=False)
+    """The decision that would deal with it, with the keys of a file of decisions."""
+
+    def __post_init__(self) -> None:
+        if self.severity == "error":
+            object.__setattr__(self, "score", 1.0)
+
+
+class EpisodeFacts(NamedTuple):
+    """What a list of episodes shows without opening them."""
+
+    steps: int
+    """Of the recording, before any trimming."""
+    instruction: str
+    control_hz: float | None
 
 
 @dataclass
@@ -55,6 +87,16 @@ class CheckReport:
     dropped: int = 0
     """Episodes that the recipe leaves out, which are not checked."""
     findings: list[Finding] = field(default_factory=list)
+    facts: dict[str, EpisodeFacts] = field(default_factory=dict, repr=False)
+    """By id, for each episode that opened."""
+
+    def scores(self) -> dict[str, float]:
+        """Score each episode that has findings, from 0 to 1. Several findings add up."""
+        sound: dict[str, float] = {}
+        for finding in self.findings:
+            if finding.episode is not None:
+                sound[finding.episode] = sound.get(finding.episode, 1) * (1 - finding.score)
+        return {id: round(1 - rest, 3) for id, rest in sound.items()}
 
     @property
     def errors(self) -> list[Finding]:
@@ -73,8 +115,8 @@ class CheckReport:
             "quick": self.quick,
             "episodes": self.episodes,
             "dropped_episodes": self.dropped,
-            "errors": [asdict(finding) for finding in self.errors],
-            "warnings": [asdict(finding) for finding in self.warnings],
+            "errors": [dict(vars(finding)) for finding in self.errors],
+            "warnings": [dict(vars(finding)) for finding in self.warnings],
         }
 
 

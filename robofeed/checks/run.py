@@ -6,12 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robofeed.checks.agreement import CheckedEpisode, compare
-from robofeed.checks.episode import SharedOutlines, examine
-from robofeed.checks.findings import CheckReport, from_fault
+from robofeed.checks.cache import open_cache
+from robofeed.checks.episode import EpisodeOutline, SharedOutlines, examine
+from robofeed.checks.findings import CheckReport, EpisodeFacts, from_fault
 from robofeed.checks.store import check_store
 from robofeed.data.dataset import Dataset, table_of
-from robofeed.data.loop import READ_FAULTS, visit
+from robofeed.data.loop import READ_FAULTS, Outcome, visit
 from robofeed.data.selection import open_table
 from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError, PassingFault, UsageError
@@ -33,8 +36,12 @@ def check_datasets(
     quick: bool = False,
     n_workers: int | None = None,
     progress: Progress | None = None,
+    cached: bool = False,
 ) -> Iterator[CheckReport]:
-    """Check a `Dataset`, or each dataset at or below a path."""
+    """Check a `Dataset`, or each dataset at or below a path.
+
+    With `cached`, an episode whose files look unchanged since a check is not read again.
+    """
     listers: list[tuple[CheckReport, Callable[[], EpisodeTable]]]
     if not isinstance(source, Dataset):
         chosen = None if recipe is None else load_recipe(recipe)
@@ -53,7 +60,7 @@ def check_datasets(
         try:
             if checked.format == "store":
                 checked.findings += check_store(checked.path, quick=quick, n_workers=n_workers)
-            _check_episodes(checked, lister(), n_workers, progress)
+            _check_episodes(checked, lister(), n_workers, progress, cached=cached)
         except (DataError, PassingFault) as fault:
             checked.findings.append(from_fault(fault, origin=path))
         checked.findings = [replace(f, file=f.file or path) for f in checked.findings]
@@ -80,33 +87,75 @@ def as_json(datasets: Iterable[CheckReport]) -> dict[str, Any]:
     return {"schema": "robofeed-check", "version": 1, "datasets": [d.record() for d in datasets]}
 
 
+def table_findings(
+    table: EpisodeTable,
+    *,
+    quick: bool = False,
+    n_workers: int | None = None,
+    progress: Progress | None = None,
+) -> CheckReport:
+    """Give a table's findings, reading only the episodes that no earlier check has measured."""
+    checked = CheckReport(table.name, table.path, table.format, quick)
+    _check_episodes(checked, table, n_workers, progress, cached=True)
+    return checked
+
+
+def cached_findings(table: EpisodeTable, *, quick: bool = False) -> CheckReport | None:
+    """Give the findings of an earlier check of just these episodes, if they are unchanged."""
+    checked = CheckReport(table.name, table.path, table.format, quick)
+    with open_cache(table, quick=quick) as cache:
+        return checked if cache.recall(checked) else None
+
+
 def _check_episodes(
-    checked: CheckReport, table: EpisodeTable, n_workers: int | None, progress: Progress | None
+    checked: CheckReport,
+    table: EpisodeTable,
+    n_workers: int | None,
+    progress: Progress | None,
+    *,
+    cached: bool,
 ) -> None:
-    quick, findings = checked.quick, checked.findings
+    """Add the episodes' findings to a report. Unless `cached`, every episode is read anew."""
+    with open_cache(table, quick=checked.quick) as cache:
+        if cached and cache.recall(checked):
+            return
+        earlier, shared, episodes = len(checked.findings), SharedOutlines(), []
+        outlines = {row: shared.share(own) for row, own in cache.outlines()} if cached else {}
+        unread = table.only([row for row in table.rows if row not in outlines])
+        findings, checked.dropped = [], int((~table.kept).sum())
+        for ref, outline, fault, dropped in _examine(unread, checked.quick, n_workers, progress):
+            checked.dropped += bool(dropped)
+            if fault:
+                file = ref.part.file.path
+                finding = from_fault(fault, origin=_origin(fault.message, file))
+                findings.append(replace(finding, file=file, episode=ref.entry.id))
+            elif not dropped:
+                cache.add(ref, outline)
+                outlines[ref.row] = shared.share(outline)
+        checked.episodes = len(outlines) + len(findings)
+        for ref in table.refs(np.array(sorted(outlines), int)):
+            seen = CheckedEpisode(ref.part.file.path, ref.entry, own := outlines[ref.row])
+            findings += map(seen.place, own.findings)
+            facts = EpisodeFacts(own.steps, own.instruction or "", own.control_hz)
+            checked.facts[ref.entry.id] = facts
+            if own.steps:
+                episodes.append(seen)
+        findings += compare(episodes)
+        order = {id: number for number, id in enumerate(table.ids())}
+        findings.sort(key=lambda finding: order.get(finding.episode or "", -1))
+        checked.findings += (replace(f, file=f.file or str(table.path)) for f in findings)
+        cache.remember(replace(checked, findings=checked.findings[earlier:]))
+
+
+def _examine(
+    table: EpisodeTable, quick: bool, n_workers: int | None, progress: Progress | None
+) -> Iterator[Outcome[EpisodeOutline]]:
     size = 0 if quick else numbers(table["bytes"])[table.rows].sum()
     seconds = len(table) * _SECONDS_AN_EPISODE + size / _BYTES_A_SECOND
     verify = not quick or table.format not in _CHECKSUMS_COVER_FRAMES
-    work, workers = (
-        partial(examine, pixels=not quick, verify=verify),
-        count_workers(n_workers, seconds=seconds),
-    )
-    episodes, shared, checked.dropped = [], SharedOutlines(), int((~table.kept).sum())
-    for ref, outline, fault, dropped in visit(table, work, workers, progress, collect=READ_FAULTS):
-        file = ref.part.file.path
-        checked.dropped += bool(dropped)
-        checked.episodes += not dropped
-        if fault:
-            finding = from_fault(fault, origin=_origin(fault.message, file))
-            findings.append(replace(finding, file=file, episode=ref.entry.id))
-        elif not dropped:
-            seen = CheckedEpisode(file, ref.entry, shared.share(outline))
-            findings += map(seen.place, outline.findings)
-            if outline.steps:
-                episodes.append(seen)
-    findings += compare(episodes)
-    order = {id: number for number, id in enumerate(table.ids())}
-    findings.sort(key=lambda finding: order.get(finding.episode or "", -1))
+    work = partial(examine, pixels=not quick, verify=verify)
+    workers = count_workers(n_workers, seconds=seconds)
+    return visit(table, work, workers, progress, collect=READ_FAULTS)
 
 
 def _origin(message: str, file: str) -> str:
