@@ -19,6 +19,7 @@ from robofeed.formats.step_lmdb import StepLmdbFormat
 from robofeed.formats.step_records import StepRecordsFormat
 from robofeed.formats.store import StoreFormat
 from robofeed.formats.vla import VlaFormat
+from robofeed.formats.zarr import ENDS, ZarrFormat, ZippedZarrFormat
 from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.sources import File, Folder, natural_key
 
@@ -34,10 +35,14 @@ FIRST_FORMATS: tuple[Format, ...] = (
     VlaFormat(),
     StepRecordsFormat(),
 )
-LATER_FORMATS: tuple[Format, ...] = (NpzFormat(),)
+_LATER_RELEASES: tuple[tuple[Format, ...], ...] = (
+    (NpzFormat(),),
+    (ZarrFormat(), ZippedZarrFormat()),
+)
+LATER_FORMATS = tuple(format for release in _LATER_RELEASES for format in release)
 """Added after the first release, so they must not change what a path or a name already meant.
 
-A plug-in wins over one of these, and their datasets count only where no other format has any.
+A plug-in wins over one of these, and their datasets count only where no older format has any.
 """
 FORMATS = (*FIRST_FORMATS, *LATER_FORMATS)
 """The built-in formats. Each imports its libraries only when it has a dataset to read."""
@@ -121,7 +126,7 @@ def _formats(name: str | None) -> tuple[Format, ...]:
     known += [format for format in LATER_FORMATS if format.name not in taken]
     if chosen := tuple(format for format in known if name in (None, format.name)):
         return chosen
-    names = (format.name for format in known)
+    names = dict.fromkeys(format.name for format in known)
     raise UsageError(f"There is no format named '{name}'.", fix=suggest(str(name), names))
 
 
@@ -171,7 +176,7 @@ def _find(
         found = [replace(dataset, links=links) for dataset in found]
     else:
         loose = [format for format in formats if format.loose_files and format.recognises(top)]
-        loose = [format for format in loose if format not in LATER_FORMATS] or loose
+        loose = [format for format in loose if _release(format) == min(map(_release, loose))]
         found = [DetectedDataset(path.stem, path, format, top) for format in loose]
     if not found:
         if top.only:
@@ -180,7 +185,9 @@ def _find(
             cause = (
                 "no recordings were found here" if any(path.iterdir()) else "the folder is empty"
             )
-        names = ", ".join(format.name for format in formats)
+        if path.suffix == ".zarr":
+            cause = f"this Zarr is no replay buffer, which has the group `data` and `{ENDS}`"
+        names = ", ".join(dict.fromkeys(format.name for format in formats))
         raise NoRecordings(
             f"{path}: {cause}.",
             fix=f"Give the path of a dataset ({names}), or add its format as a plug-in.",
@@ -188,13 +195,19 @@ def _find(
     return top, found
 
 
+def _release(format: Format) -> int:
+    """Count the releases before a format's first. A plug-in is as old as any."""
+    return next((n for n, formats in enumerate(_LATER_RELEASES, 1) if format in formats), 0)
+
+
 def _without_later(
     found: list[DetectedDataset], named: Collection[str | None], outputs: Collection[Path]
 ) -> list[DetectedDataset]:
     """Only mention the datasets of later formats, if there are any of earlier ones."""
     own = [d for d in found if not any(is_inside(d.path, folder) for folder in outputs)]
-    earlier = next((d for d in own if d.format not in LATER_FORMATS), None)
-    left = [d for d in own if d.format in LATER_FORMATS and d.name not in named]
+    earlier = min(own, key=lambda dataset: _release(dataset.format), default=None)
+    oldest = _release(earlier.format) if earlier else 0
+    left = [d for d in own if _release(d.format) > oldest and d.name not in named]
     if not (earlier and left):
         return found
     note = (
@@ -233,21 +246,25 @@ def _search(
 ) -> list[DetectedDataset]:
     if is_buffer(folder):
         return []
-    found, episodes = [], set[Path]()
+    found, episodes, folders = [], set[Path](), folder.folders
     claimants = (format for format in formats if format.recognises(folder))
     if format := next(claimants, None):
         name = _name(folder.path, below)
-        if not format.loose_files:
+        if not (format.loose_files or _release(format)):
             return [DetectedDataset(name, folder.path, format, folder)]
+        # A later format hides none of the datasets that an earlier release found below it.
+        own = getattr(format, "own_folders", ())
+        folders = {name: inner for name, inner in folders.items() if name not in own}
         notes = tuple(
             f"Passed over the {other.name} files in {folder.path}; use `--format {other.name}`."
             for other in claimants
+            if other.name != format.name
         )
         found = [DetectedDataset(name, folder.path, format, folder, notes=notes)]
         for episode in episode_folders(format, folder):
             episodes |= {episode.path, episode.path.parent}
     versions = []
-    for name, inner in folder.folders.items():
+    for name, inner in folders.items():
         inside = _search(inner, (*below, name), formats)
         inside = [d for d in inside if d.format is not format or d.path not in episodes]
         if _VERSION.fullmatch(name) and len(inside) == 1 and not inside[0].format.loose_files:

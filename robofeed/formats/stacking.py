@@ -46,6 +46,11 @@ def is_frame(key: str, shape: tuple[int, ...], dtype: str) -> bool:
     return is_depth(key, shape) or (dtype == "uint8" and shape[2:] == (3,))
 
 
+def is_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an array of frames is [T, C, H, W]."""
+    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4
+
+
 def is_depth(key: str, shape: tuple[int, ...]) -> bool:
     return "depth" in key and shape[2:] in ((), (1,))
 

@@ -1,5 +1,6 @@
 """Open source files: only for reading, a bounded number at a time, and safe across a fork."""
 
+import io
 import os
 import threading
 import weakref
@@ -129,3 +130,24 @@ class CachedByteFile(ByteFile):
 
     def _remote(self, url: str) -> Callable[[int, int], bytes]:
         return CachedFile(url).read
+
+
+class SharedStream(io.RawIOBase):
+    """A position of its own in a file that threads share."""
+
+    def __init__(self, file: File) -> None:
+        self._size, self._position = file.size, 0
+        self._handle = Handle.shared(file, ByteFile)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        data = self._handle.get().read(self._position, left if size < 0 else min(size, left))
+        self._position += len(data)
+        return data

@@ -79,12 +79,12 @@ class File(NamedTuple):
                 fix="Run again once it is complete.",
             )
 
-    def check_fetched(self) -> None:
+    def check_fetched(self, content: bytes | None = None) -> None:
         """Raise `DataError` if this is the pointer that Git LFS leaves in place of a file."""
         if self.size not in _LFS_POINTER_BYTES:
             return
         try:
-            content = self.read_bytes()
+            content = content or self.read_bytes()
         except OSError as error:
             raise explain_os_error(error, self.path) from error
         if _LFS_POINTER.match(content):

@@ -8,7 +8,7 @@ from robofeed import convert_dataset
 from robofeed.formats.detect import FORMATS, find_dataset
 from robofeed.testing import check_format
 from tests.recipes.generated import make_episode, write_step_records
-from tests.support import any_format, droid, lerobot, npz, vla
+from tests.support import any_format, droid, lerobot, npz, vla, zarr
 
 
 def usual(write):
@@ -34,6 +34,8 @@ DATASETS = {
     "vla-batches": partial(vla.write_dataset, lengths=(7,), codec="rawvideo", batch=3),
     **{f"npz-{name}": partial(npz.write_dataset, arrangement=name) for name in npz.WRITERS},
     "droid": partial(droid.write_episode, rows=5),
+    "zarr": partial(zarr.write_buffer, lengths=(3, 2), rows=3),
+    "zarr-zip": lambda folder: zarr.write_buffer(folder / "cup.zarr.zip", version=3),
     "step-records": step_records,
     "store-of-video": video_store,
 }

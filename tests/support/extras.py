@@ -11,6 +11,7 @@ _EXTRAS = {
     "tensorflow_datasets": "tf",
     "distributed": "dask",
     "prefect_dask": "dask",
+    "zarr": "zarr",
 }
 _MISSING = re.compile(r"(?:No module named|This needs the package) \\?'(\w+)")
 

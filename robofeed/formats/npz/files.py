@@ -1,6 +1,5 @@
 """The arrays of `.npy` and `.npz` files: described by their headers, and read when asked for."""
 
-import io
 import math
 import struct
 import zipfile
@@ -18,7 +17,7 @@ from robofeed.errors import DataError
 from robofeed.formats.base import EXCLUDE_FIX
 from robofeed.images.frames import Array
 from robofeed.support import pickles
-from robofeed.support.handles import ByteFile, Handle
+from robofeed.support.handles import SharedStream
 from robofeed.support.sources import File, reading
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
@@ -113,32 +112,11 @@ def _native(values: Array) -> Array:
     return values.astype(values.dtype.newbyteorder("="), order="C")
 
 
-class _Stream(io.RawIOBase):
-    """A position of its own in a file that threads share."""
-
-    def __init__(self, file: File) -> None:
-        self._size, self._position = file.size, 0
-        self._handle = Handle.shared(file, ByteFile)
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(self._size - self._position, 0)
-        data = self._handle.get().read(self._position, left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
-
-
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     with reading(file):
         try:
-            yield _Stream(file)
+            yield SharedStream(file)
         except _DAMAGE as error:
             cause = str(error).rstrip(".")
             if cause == "File is not a zip file":

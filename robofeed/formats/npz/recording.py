@@ -28,7 +28,7 @@ from robofeed.formats.keys import (
 )
 from robofeed.formats.npz import files
 from robofeed.formats.npz.files import Member
-from robofeed.formats.stacking import from_json, is_depth, is_frame, stack
+from robofeed.formats.stacking import from_json, is_channels_first, is_depth, is_frame, stack
 from robofeed.images.frames import Array, Camera, Frame, frame_size, sniff_codec
 from robofeed.support.handles import ByteFile, Handle
 from robofeed.support.sources import File
@@ -92,7 +92,7 @@ class NpzRecording(Recording):
         frame = value.row(row) if isinstance(value, Member) else value[row]
         if camera.codec != "raw":
             return _as_bytes(frame)
-        return np.array(np.moveaxis(frame, 0, -1) if _channels_first(value.shape) else frame)
+        return np.array(np.moveaxis(frame, 0, -1) if is_channels_first(value.shape) else frame)
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
@@ -164,7 +164,7 @@ class NpzRecording(Recording):
             wide = sniff_codec(first) == "png" and first[24] == 16  # A PNG's bit depth.
             depth = wide or is_depth(key, ())
             return str(sniff_codec(first)), height, width, "uint16" if wide else "uint8", depth
-        shape = (*shape[1:], shape[0]) if _channels_first(value.shape) else shape
+        shape = (*shape[1:], shape[0]) if is_channels_first(value.shape) else shape
         if not is_frame(key, (*shape[:2], 3) if shape[2:] == (4,) else shape, dtype):
             return None
         return "raw", shape[0], shape[1], dtype, is_depth(key, shape)
@@ -179,10 +179,6 @@ class NpzRecording(Recording):
                 raise self.fault(f"by '{key}', it holds {count} episodes end to end", _SPLIT_FIX)
         if all(len(arrays.get(key, ((),))[0]) == 1 for key in ("rel_actions", "robot_obs")):
             raise self.fault("it holds a single step, as CALVIN's files do", _SPLIT_FIX)
-
-
-def _channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] > 4
 
 
 def _is_encoded(value: Any) -> bool:
