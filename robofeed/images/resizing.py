@@ -1,18 +1,63 @@
-"""Resize frames, with one of two bilinear filters.
+"""Resize frames, with one of two bilinear filters, and pad or crop them to a size.
 
 `resize` uses Pillow, whose pixels are the same on every machine: `convert --verify` relies on that.
 `resize_fast` uses FFmpeg, which takes a third of the time, and serves `image_size` on colour JPEGs.
 """
 
 import threading
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 _SMALLEST_FAST_SIDE = 16  # FFmpeg truncates its filter on smaller pictures.
 _local = threading.local()  # A reformatter caches its filter, and is not thread-safe.
+
+
+@dataclass(frozen=True)
+class ImageFit:
+    """Brings a frame to `size`: it is resized to `scaled`, and then `placed`.
+
+    `stretch` changes the aspect ratio. `pad` centres the whole frame between bars of zeros, as
+    openpi's `resize_with_pad` does. `crop` fills the size with the middle of the frame.
+    """
+
+    size: tuple[int, int]
+    mode: Literal["stretch", "pad", "crop"] = "stretch"
+
+    def apply(self, pixels: NDArray[Any]) -> NDArray[Any]:
+        """Fit [H, W, C] with `resize`. A frame that has the size is returned itself."""
+        return self.placed(resize(pixels, *self.scaled(*pixels.shape[:2])))
+
+    def scaled(self, height: int, width: int) -> tuple[int, int]:
+        """Give the size that a whole frame is resized to."""
+        if self.mode == "stretch":
+            return self.size
+        ratios = height / self.size[0], width / self.size[1]
+        if self.mode == "pad":
+            return max(1, int(height / max(ratios))), max(1, int(width / max(ratios)))
+        return round(height / min(ratios)), round(width / min(ratios))
+
+    def placed(self, pixels: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Pad or crop a `scaled` frame, into `out` if that has the result's shape and type."""
+        if pixels.shape[:2] == self.size:
+            return pixels
+        shape = (*self.size, pixels.shape[2])
+        if out is None or (out.shape, out.dtype) != (shape, pixels.dtype):
+            out = np.empty(shape, pixels.dtype)
+        if self.mode == "crop":
+            out[:] = _middle(pixels, self.size)
+        else:
+            out[:] = 0
+            _middle(out, pixels.shape[:2])[:] = pixels
+        return out
+
+
+def _middle(pixels: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
+    top, left = (pixels.shape[0] - size[0]) // 2, (pixels.shape[1] - size[1]) // 2
+    return pixels[top : top + size[0], left : left + size[1]]
 
 
 def resize(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:

@@ -1,0 +1,1 @@
+"""What samples, statistics and `PolicyIO` all do to states and actions, in NumPy alone."""
