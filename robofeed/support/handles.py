@@ -117,6 +117,13 @@ class ByteFile:
             data += more
         return data
 
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill a buffer of bytes, or its start at the end of the file."""
+        done = os.preadv(self._descriptor, [buffer], offset) if self._descriptor >= 0 else 0
+        if done < len(buffer):
+            rest = self.read(offset + done, len(buffer) - done)
+            buffer[done : done + len(rest)] = rest
+
     def close(self, _close: Callable[[int], None] = os.close) -> None:
         if self._descriptor >= 0:
             _close(self._descriptor)
