@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_workers(parser)
     flags.add_reading(parser)
     flags.add_exclude(parser)
+    flags.add_decisions(parser)
     parser.add_argument("--split", help="the split of PATH to keep (default: all)")
     flags.add_json(parser)
 
@@ -23,6 +24,7 @@ def run(options: argparse.Namespace) -> int:
     from robofeed.data.discovery import profile_for_path
     from robofeed.data.report import explain_episodes
     from robofeed.data.runner import Runner
+    from robofeed.profile import load_profile
 
     options.flow, runner = False, Runner(show_progress=True)
     if running.wants_flow(options, options.path):
@@ -30,7 +32,9 @@ def run(options: argparse.Namespace) -> int:
         profile = runner.open_profile(running.announce_profile(options))
     else:
         reading = options.recipe, None, options.split, options.format, options.exclude
-        profile = profile_for_path(options.path, *reading)
+        profile = load_profile(
+            profile_for_path(options.path, *reading), decisions=options.decisions
+        )
     outcomes = explain_episodes(profile, runner, options.n_workers)
     if options.json:
         episodes = [row for rows in outcomes.done.values() for row in rows]

@@ -44,7 +44,10 @@ def announce_profile(options: argparse.Namespace) -> "Profile":
     from robofeed.demo.episodes import demo_notice
     from robofeed.profile import load_profile
 
-    profile = load_profile(options.profile or DEFAULT_PROFILE, root=options.root)
+    decisions = getattr(options, "decisions", None)
+    profile = load_profile(
+        options.profile or DEFAULT_PROFILE, root=options.root, decisions=decisions
+    )
     if profile.demo_data:
         _log.info("%s", demo_notice(profile))
     return profile

@@ -57,9 +57,11 @@ class Runner:
     ) -> None:
         """Show results in the Prefect UI."""
 
-    def open_profile(self, source: ProfileSource, root: str | None = None) -> Profile:
+    def open_profile(
+        self, source: ProfileSource, root: str | None = None, decisions: str | None = None
+    ) -> Profile:
         """Load a profile, and generate the demo's episodes if it reads those."""
-        profile = load_profile(source, root=root)
+        profile = load_profile(source, root=root, decisions=decisions)
         if folder := profile.demo_data:
             from robofeed.demo.episodes import demo_notice, ensure_episodes
 

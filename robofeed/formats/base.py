@@ -130,6 +130,17 @@ class ColumnNames(NamedTuple):
     """Named runs of columns, such as an arm, each as its first and one past its last."""
 
 
+class Stream(NamedTuple):
+    """The times of a topic's messages, as int64 nanoseconds, in the order of the log."""
+
+    log: Array
+    header: Array | None = None
+    """The messages' own stamps, where their type has them."""
+    publishers: Array | None = None
+    """Where messages name different sets of joints: the number of each one's set. The topic's
+    arrays then hold NaN for the joints that a message lacks."""
+
+
 class Recording(ABC):
     """One episode as its file holds it. Nothing is read until it is asked for."""
 
@@ -176,6 +187,14 @@ class Recording(ABC):
     def frame(self, camera: Camera, row: int) -> Frame:
         """Read one frame, leaving it encoded where it has a codec of its own."""
 
+    def frame_into(self, camera: Camera, row: int, out: Array) -> bool:
+        """Read a frame straight into `out`, if it is stored as pixels of that shape and type."""
+        return False
+
+    def arranged(self, camera: Camera) -> Camera:
+        """Give the camera to read, for one with the channel order and flip that a recipe says."""
+        return camera
+
     @property
     def attributes(self) -> Mapping[str, Any]:
         """What is recorded once an episode: text, bytes, NumPy scalars or arrays."""
@@ -199,6 +218,21 @@ class Recording(ABC):
                     return None  # It names other arrays, or is another program's attribute.
                 return ColumnNames(tuple(map(str, names))) if isinstance(names, list) else None
         return None
+
+    @property
+    def streams(self) -> Mapping[str, Stream]:
+        """For a recording with no common rows, such as a bag: the times of each topic.
+
+        Each array and camera then has a row for each message of its topic, `steps` is only a
+        guide to its size, and the episode's steps come from aligning the topics to a clock.
+        """
+        return {}
+
+    def topic_of(self, key: str) -> str | None:
+        """Give the topic of an array or a camera, whose key is `TOPIC` or `TOPIC.FIELD`."""
+        while key and key not in self.streams:
+            key = key.rpartition(".")[0]
+        return key or None
 
     def linked_files(self) -> Sequence[File]:
         """List the files outside its part that reads have used so far, such as external links."""
@@ -236,9 +270,17 @@ class ScanOptions:
     """How to look for episodes in loose files."""
 
     nested: bool = False
-    """OutputEpisode the files in the folders below too."""
+    """Search the files in the folders below too."""
     episodes: str | None = None
     """A recipe's pattern for the groups of a file that are episodes."""
+    split_on: str | None = None
+    """The topic whose messages mark the episodes of a bag."""
+    gap: float | None = None
+    """The seconds of silence that end an episode of a bag."""
+    messages: str | None = None
+    """A folder of `.msg` files, for the types that a bag does not define."""
+    recover: bool = False
+    """Read the whole messages of a bag that was cut off."""
 
 
 class Format(Protocol):

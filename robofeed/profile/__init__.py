@@ -5,6 +5,7 @@ from robofeed.profile.model import (
     BufferSettings,
     ClusterSettings,
     DatasetSettings,
+    PreparedSettings,
     Profile,
     SampleSettings,
 )
@@ -13,6 +14,7 @@ __all__ = [
     "BufferSettings",
     "ClusterSettings",
     "DatasetSettings",
+    "PreparedSettings",
     "Profile",
     "ProfileSource",
     "SampleSettings",

@@ -38,12 +38,18 @@ def find_profile(name_or_file: str | Path) -> Path:
     return find_config(str(name_or_file), kind="profile", shipped=SHIPPED, base=Path())
 
 
-def load_profile(profile: ProfileSource, *, root: str | None = None) -> Profile:
+def load_profile(
+    profile: ProfileSource, *, root: str | None = None, decisions: str | Path | None = None
+) -> Profile:
     """Read a profile from a file, a dict, `NAME.yaml` here, or those that ship with robofeed.
 
     The result has absolute paths, a `name` and an `output`. RDT's `configs/base.yaml` is a profile
-    too. A dict's paths are relative to the working directory. `root` overrides the profile's.
+    too. A dict's paths are relative to the working directory. `root` and `decisions` override
+    the profile's.
     """
+    if decisions is not None:
+        chosen = _absolute(str(decisions), Path.cwd(), Path("--decisions"))
+        return load_profile(profile, root=root).model_copy(update={"decisions": chosen})
     if isinstance(profile, Profile):
         use_options(profile.storage_options)
         moved = {} if root is None else {"root": _absolute(root, Path.cwd(), Path(profile.name))}
@@ -77,7 +83,7 @@ def _anchored(profile: Profile, file: Path, base: Path) -> Profile:
     def file_or_name(choice: Any) -> Any:
         """Make a recipe or a space absolute if it is a file, and leave it if it is a name."""
         if not isinstance(choice, str):
-            return choice
+            return choice and choice.anchored(local)
         path = _absolute(choice, base, file)
         is_file = choice.endswith((".yaml", ".yml")) or as_path(f"{path}.yaml").is_file()
         return path if is_file else choice
@@ -93,6 +99,7 @@ def _anchored(profile: Profile, file: Path, base: Path) -> Profile:
             below = str(absolute(dataset.path, as_path(root)))
             path = below if below == path or _exists(below) or not _exists(path) else path
         changes = {"path": path, "recipe": file_or_name(dataset.recipe)}
+        changes |= {"decisions": absolute(dataset.decisions)} if dataset.decisions else {}
         datasets.append(
             dataset.model_copy(update={**changes, "exclude": patterns(dataset.exclude)})
         )
@@ -121,6 +128,7 @@ def _anchored(profile: Profile, file: Path, base: Path) -> Profile:
             "space": file_or_name(profile.space),
             "output": output,
             **({"results": results} if results else {}),
+            **({"decisions": absolute(profile.decisions)} if profile.decisions else {}),
             **({"frozen": absolute(profile.frozen)} if profile.frozen else {}),
             "storage_options": storage,
             "buffer": profile.buffer.model_copy(update={"path": buffer}),

@@ -46,6 +46,29 @@ class Length(Settings):
     """The most steps."""
 
 
+class Tags(Settings):
+    """The episodes to select, by the tags that their decisions give them."""
+
+    include: Patterns = ()
+    """Take only the episodes that have one of these tags."""
+    exclude: Patterns = ()
+    """Leave out the episodes that have one of these tags."""
+
+
+TagChoice = Annotated[
+    Tags,
+    Shorthand(
+        lambda tags: {"include": tags} if isinstance(tags, str | list | tuple) else tags,
+        lambda _: {"type": ["string", "array"], "items": {"type": "string"}},
+    ),
+]
+
+
+def _later(default: Any) -> Any:
+    """Declare a key that dumps leave out at its default, so that older outputs stay fresh."""
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 class DatasetSettings(Settings):
     """A dataset to add by its `path`, or one found below `root` to adjust by its `name`."""
 
@@ -66,6 +89,10 @@ class DatasetSettings(Settings):
     exclude: Patterns = ()
     """Patterns of episodes to leave out, or a file from `robofeed check --exclude-list`."""
     length: Length = Length()
+    decisions: str | None = None
+    """A file of decisions on this dataset's episodes, which overrule those of the profile's."""
+    tags: TagChoice | None = None
+    """In place of the profile's `tags`."""
 
     @field_validator("name", mode="before", json_schema_input_type=str | int)
     @classmethod
@@ -97,6 +124,39 @@ class SampleSettings(Settings):
     """Shorter episodes give no samples."""
     max_steps: PositiveInt = 2048
     """A longer episode gives this many steps a pass."""
+    rate: PositiveFloat | None = _later(None)
+    """Steps a second, for every dataset; by default each one's own. It can only be lowered."""
+    state_stride: PositiveInt = _later(1)
+    """Steps from one row of `state` to the next."""
+    action_stride: PositiveInt = _later(1)
+    """Steps from one row of `action` to the next."""
+    image_stride: PositiveInt = _later(1)
+    """Steps from one frame to the next."""
+    action_mode: Literal["absolute", "relative", "stepwise"] = _later("absolute")
+    """Actions as recorded, relative to the state at the step, or each relative to the last."""
+    absolute_dims: Annotated[tuple[int, ...], ONE_OR_MORE] = _later(())
+    """Dimensions of the action that `action_mode` leaves as they are, such as grippers."""
+    extras: Annotated[tuple[str, ...], ONE_OR_MORE] = _later(())
+    """Recorded arrays to add as `sample["extras"][key]`, windowed like the state."""
+    image_fit: Literal["stretch", "pad", "crop"] = _later("stretch")
+    """How a frame of another aspect ratio is brought to `image_size`."""
+    normalize: Literal["mean_std", "min_max", "quantile"] | None = _later(None)
+    """The default of every loader's `normalize`, and of `PolicyIO`."""
+
+
+class PreparedSettings(Settings):
+    """How `feed: prepared` keeps its frames."""
+
+    frames: Literal["raw", "lossless", "jpeg"] = "raw"
+    """`raw` loads fastest, `lossless` is smaller, and `jpeg` is smallest but changes pixels."""
+    quality: int | None = Field(default=None, ge=1, le=100)
+    """Of `jpeg`."""
+
+    @model_validator(mode="after")
+    def _check_quality(self) -> Self:
+        if self.quality is not None and self.frames != "jpeg":
+            raise ValueError("`quality` is for `frames: jpeg`")
+        return self
 
 
 class BufferSettings(Settings):
@@ -193,6 +253,10 @@ class Profile(Settings):
     """For the datasets that name none: a catalogue name, a file, or a recipe's content."""
     exclude: Patterns = ()
     """Patterns of episodes to leave out, or a file from `robofeed check --exclude-list`."""
+    decisions: str | None = None
+    """A file of decisions on episodes, such as `robofeed review` writes."""
+    tags: TagChoice | None = None
+    """Select episodes by their tags: a list to take, or `include` and `exclude`."""
     space: str | None = None
     """Needed where the robots' widths differ: `rdt128`, a file, or `pad`."""
     weight_by: Literal["episode", "step"] = "episode"
@@ -202,8 +266,9 @@ class Profile(Settings):
     seed: NonNegativeInt = 0
     """Orders the samples."""
     sample: SampleSettings = SampleSettings()
-    feed: Literal["source", "store", "buffer"] = "source"
+    feed: Literal["source", "store", "buffer", "prepared"] = "source"
     """What `robofeed train` prepares for the trainer to read."""
+    prepared: PreparedSettings = PreparedSettings()
     output: str = ""
     """The folder for statistics, stores, the buffer and training runs; by default `runs/NAME`."""
     results: str | None = None
@@ -277,6 +342,10 @@ class Profile(Settings):
     @property
     def buffer_folder(self) -> Path:
         return Path(self.buffer.path or Path(self.output, "buffer"))
+
+    @property
+    def prepared_folder(self) -> Path:
+        return Path(self.output, "prepared")
 
     @property
     def stores_folder(self) -> Path:

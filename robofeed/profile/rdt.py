@@ -103,7 +103,7 @@ def _datasets(folder: Path, kind: str) -> list[dict[str, Any]]:
             continue
         recipe = load_recipe(CATALOGUE / "rdt" / f"{name}.yaml")
         rate = _number(rates, name, rates_file) if name in rates else recipe.control_hz
-        changed = {**recipe.record(), "control_hz": rate}
+        changed = {**recipe.content(), "control_hz": rate}
         datasets.append(
             {
                 "name": name,

@@ -20,7 +20,11 @@ _FEW_ROWS = 2
 def check_rows(recording: Recording, key: str, rows: int) -> None:
     """Refuse an array or a camera that does not have a row for each step."""
     steps = recording.steps
-    if rows == steps or (recording.conventions.trailing_row and rows == steps + 1):
+    if (
+        rows == steps
+        or recording.streams
+        or (recording.conventions.trailing_row and rows == steps + 1)
+    ):
         return
     fix, (fewer, more) = EXCLUDE_FIX, sorted((rows, steps))
     if fewer and more > max(_ANOTHER_RATE * fewer, fewer + _FEW_ROWS):

@@ -74,7 +74,8 @@ def _texts(recording: Recording, key: str) -> list[str]:
     """Read a text for each step; none if the key does not hold that."""
     if not recording.has_array(key):
         return []
-    values, steps = recording.array(key), recording.steps
+    values = recording.array(key)
+    steps = len(values) if recording.streams else recording.steps
     if not values.ndim or not 0 <= len(values) - steps <= recording.conventions.trailing_row:
         return []
     if _holds_bytes(values):

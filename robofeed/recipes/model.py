@@ -1,5 +1,6 @@
 """A recipe says which keys are state, action, cameras and instruction. It knows no bytes."""
 
+import os
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -8,11 +9,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    Discriminator,
     Field,
     JsonValue,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    Tag,
     ValidationInfo,
     WithJsonSchema,
     field_validator,
@@ -95,6 +98,7 @@ Columns = Annotated[tuple[Column, ...], Shorthand(_columns, lambda array: array[
 Form = Annotated[str, AfterValidator(_known_form), WithJsonSchema({"enum": [*rotations.WIDTHS]})]
 Patterns = Annotated[tuple[str, ...], ONE_OR_MORE]
 Pad = Literal["edge", "zero"]
+Kind = Literal["absolute", "delta", "velocity", "gripper"]
 
 
 class Rotation(Settings):
@@ -138,6 +142,8 @@ class Piece(Settings):
     """Its group in a space, such as `right_arm_joints`, or `right_arm_joints[2]` to start later."""
     names: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], ONE_OR_MORE] | None = None
     """A name for each column that the piece gives, in place of those in the file."""
+    kind: Kind | None = None
+    """A target or position (`absolute`, the default), a change a step, a velocity, or a gripper."""
 
     @property
     def picks_by_name(self) -> bool:
@@ -238,6 +244,48 @@ class Condition(Settings):
         return self
 
 
+class Clock(Settings):
+    """When the steps of a bag happen, and which message of each topic a step takes."""
+
+    topic: str | None = None
+    """A step at each message of this topic. By default the slowest camera, else the state's."""
+    rate: PositiveFloat | None = None
+    """Or this many steps a second."""
+    time: Literal["header", "log"] | None = None
+    """The messages' own stamps, or when they were logged. By default `header` where it is sound."""
+    method: Literal["previous", "nearest", "linear"] = "previous"
+    """`previous` takes the latest message at or before the step. The others look ahead."""
+    max_age: PositiveFloat | None = None
+    """Seconds after which a message is too old; by default five of its topic's median intervals."""
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if self.topic is not None and self.rate is not None:
+            raise ValueError("give `topic` or `rate`, not both")
+        return self
+
+
+class EpisodeSplit(Settings):
+    """Where a long bag is split into episodes."""
+
+    split_on: str | None = None
+    """A topic whose messages mark the episodes."""
+    gap: PositiveFloat | None = None
+    """Or a silence of more than this many seconds."""
+
+    @model_validator(mode="after")
+    def _check_choice(self) -> Self:
+        if (self.split_on is None) == (self.gap is None):
+            raise ValueError("give one of `split_on` and `gap`")
+        return self
+
+
+Episodes = Annotated[
+    Annotated[str, Tag("<pattern>")] | Annotated[EpisodeSplit, Tag("<split>")],
+    Discriminator(lambda value: "<pattern>" if isinstance(value, str) else "<split>"),
+]
+
+
 class Recipe(Settings):
     """Whatever a recipe leaves out follows the conventions of the dataset's layout."""
 
@@ -245,8 +293,13 @@ class Recipe(Settings):
     """A catalogue recipe, whose keys hold wherever this one does not give its own."""
     description: str = ""
     """Free text."""
-    episodes: str | None = None
-    """The HDF5 groups that are episodes, as a pattern, for a layout that is not detected."""
+    episodes: Episodes | None = None
+    """A pattern for the HDF5 groups that are episodes, or where a bag splits into episodes."""
+    clock: Annotated[Clock, text_as("topic")] | None = None
+    messages: str | None = None
+    """A folder of `.msg` files, for a bag that lacks the definitions of its own types."""
+    recover: bool = False
+    """Read the whole messages of a bag that was cut off, in place of refusing it."""
     widths: dict[str, PositiveInt] | None = None
     """How many columns each key must have, so that another robot's data is refused."""
     state: Pieces | None = None
@@ -307,9 +360,31 @@ class Recipe(Settings):
         """Those of the state, and then those of the action."""
         return (self.state or ()) + (self.action or ())
 
-    def record(self) -> dict[str, Any]:
-        """Give the form in which every output records its recipe."""
+    @property
+    def groups(self) -> str | None:
+        """The pattern for the HDF5 groups that are episodes."""
+        return self.episodes if isinstance(self.episodes, str) else None
+
+    def content(self) -> dict[str, Any]:
+        """Give the whole recipe as JSON, from which `load_recipe` makes it again."""
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+    def record(self) -> dict[str, Any]:
+        """Give what outputs compare to tell whether they are stale.
+
+        It leaves out each piece's `kind`, which changes no value by itself.
+        """
+        content = self.content()
+        for piece in (*content.get("state", ()), *content.get("action", ())):
+            piece.pop("kind", None)
+        return content
+
+    def anchored(self, base: Path) -> "Recipe":
+        """Make the path in `messages` absolute."""
+        if self.messages is None:
+            return self
+        folder = os.path.abspath(base / Path(self.messages).expanduser())
+        return self.model_copy(update={"messages": folder})
 
 
 RecipeSource = str | Path | dict[str, Any] | Recipe
@@ -320,6 +395,6 @@ def load_recipe(recipe: RecipeSource, base: Path = Path()) -> Recipe:
     if isinstance(recipe, Recipe):
         return recipe
     if isinstance(recipe, dict):
-        return check_settings(Recipe, recipe, "The recipe")
+        return check_settings(Recipe, recipe, "The recipe").anchored(base)
     file = find_config(str(recipe), kind="recipe", shipped=CATALOGUE, base=base)
-    return load_settings(Recipe, file)
+    return load_settings(Recipe, file).anchored(file.parent)

@@ -1,5 +1,6 @@
 """Convert between rotation representations, through unit quaternions (x, y, z, w)."""
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -26,6 +27,35 @@ def convert(values: Array, source: str, target: str) -> Array:
     """Convert each row, in float64. NaN stays NaN; an invalid rotation raises `ValueError`."""
     with np.errstate(invalid="ignore"):  # Infinity becomes NaN, which the caller reports.
         return _write(_read(values.astype(np.float64), source), target)
+
+
+def compose(first: Array, second: Array, form: str) -> Array:
+    """Give R_first·R_second, over any leading axes that broadcast."""
+    return _combine(_after, form, first, second)
+
+
+def relative(origin: Array, target: Array, form: str) -> Array:
+    """Give R_origin⁻¹·R_target, which `compose` with `origin` turns back into `target`."""
+    return _combine(lambda a, b: _after(a * (-1, -1, -1, 1), b), form, origin, target)
+
+
+def interpolate(start: Array, end: Array, share: Array, form: str) -> Array:
+    """Turn each row of `start` towards `end` by its `share` of the shortest way."""
+    turn = _write(_read(relative(start, end, form), form), "axis_angle") * share[:, None]
+    return compose(start, convert(turn, "axis_angle", form), form)
+
+
+def _combine(join: Callable[[Array, Array], Array], form: str, *operands: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        turns = [
+            _read(each.reshape(-1, WIDTHS[form]).astype(np.float64), form).reshape(
+                *each.shape[:-1], 4
+            )
+            for each in operands
+        ]
+        first, second = np.broadcast_arrays(*turns)
+        joined = _write(join(first.reshape(-1, 4), second.reshape(-1, 4)), form)
+    return joined.reshape(*first.shape[:-1], WIDTHS[form])
 
 
 def _read(values: Array, form: str) -> Array:
