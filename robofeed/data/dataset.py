@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from robofeed.data.cautions import warn_of_relabelling
+from robofeed.data.deciding import Decisions, warn_of_undecided
 from robofeed.data.episode import Episode, reader_of
 from robofeed.data.loop import measure, raise_faults
 from robofeed.data.selection import (
@@ -150,6 +152,7 @@ def open_dataset(
     format: str | None = None,
     exclude: Patterns = (),
     allow_incomplete: bool = False,
+    decisions: str | Path | None = None,
 ) -> Dataset:
     """Open a file or a folder of recordings, whose format is detected.
 
@@ -162,14 +165,23 @@ def open_dataset(
         format: The format to look for, where a folder holds more than one.
         exclude: Patterns of episodes to leave out, or a file from `robofeed check --exclude-list`.
         allow_incomplete: Open a store whose first conversion has not ended.
+        decisions: A file of decisions, such as `robofeed review` writes.
     """
     chosen = None if recipe is None else load_recipe(recipe)
     found = find_dataset(path, format)
     table = list_episodes(found, chosen, load_space(space), allow_incomplete=allow_incomplete)
     if chosen:
         warn_of_recipe_typos(table)
+        warn_of_relabelling(table)
     table = excluding(table, exclude)
-    return Dataset(table if split is None else select(table, Selection(split=split)))
+    files = [] if decisions is None else [Decisions.load(decisions)]
+    for file in files:
+        warn_of_undecided(file, [table])
+    if split is not None or files:
+        table = select(
+            table, Selection(split=EVERY_SPLIT if split is None else split, decisions=files)
+        )
+    return Dataset(table)
 
 
 def open_mixture(profile: "ProfileSource") -> dict[str, Dataset]:
@@ -197,7 +209,10 @@ def table_of(episodes: Sequence[Episode]) -> EpisodeTable:
     if not (readers := [reader_of(episode) for episode in episodes]):
         raise UsageError("There is no episode.", fix="Give one or more.")
     parts = [reader.recording.part for reader in readers]
-    options = dict(enumerate(ReadOptions(reader.recipe, reader.space) for reader in readers))
+    options = {
+        row: ReadOptions(r.recipe, r.space, rate=r.rate, extras=r.extras, decision=r.decision)
+        for row, r in enumerate(readers)
+    }
     path = as_path(parts[0].file.path).parent
     return EpisodeTable("episodes", path, "", Listing.of(parts), options[0], own_options=options)
 

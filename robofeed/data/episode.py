@@ -77,6 +77,11 @@ class Episode:
         return self._reader.control_hz
 
     @property
+    def tags(self) -> tuple[str, ...]:
+        """The tags that its decision gives it."""
+        return self._reader.decision.tags if self._reader.decision else ()
+
+    @property
     def cameras(self) -> list[str]:
         """The cameras' names, or their roles where the recipe maps them."""
         return list(self._reader.roles)
@@ -93,12 +98,19 @@ class Episode:
 
     @property
     def recorded_steps(self) -> range | Array:
-        """The recording's row at each step, so that `array(key)[recorded_steps]` lines up."""
+        """The recording's row at each step, so that `array(key)[recorded_steps]` lines up.
+
+        In a bag, these are ticks of its clock.
+        """
         return copy(self._reader.recorded_steps)
 
     def array(self, key: str) -> Array:
         """Read an array as recorded, by its key in the file. A camera's key gives its frames."""
         return self._reader.array(key)
+
+    def times(self, key: str) -> Array | None:
+        """Give the time of each row of `array(key)` in seconds; None but in a bag."""
+        return self._reader.times(key)
 
     def frame(self, camera: str, step: int) -> Array:
         """Decode one frame: upright RGB `uint8` [H, W, 3], or depth [H, W, 1] in its own type."""

@@ -8,27 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from robofeed.data.digests import episode_hint as episode_hint
+from robofeed.data.digests import identify
 from robofeed.data.ledgers import RUN_EPISODES, of_dataset
-from robofeed.data.loop import Faults, measure, visit
-from robofeed.data.reader import EpisodeReader
+from robofeed.data.loop import measure
 from robofeed.data.spec import DatasetSpec
-from robofeed.data.table import EpisodeRef, EpisodeTable
+from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError, combine_faults
-from robofeed.formats.identity import content_digest, source_hint
-from robofeed.formats.store.index import StoreIndex
-from robofeed.formats.store.manifest import Manifest
 from robofeed.support.columns import numbers, positions, texts, to_arrow
-from robofeed.support.files import hash_text
 from robofeed.support.text import counted
 
 TRAINING, VALIDATION = "train", "validation"
 _MOST_NAMED = 6
 _FIX = "Restore the recordings, or start a new run on the data as it is now."
 _log = logging.getLogger(__name__)
-
-
-def episode_hint(ref: EpisodeRef, salt: str = "") -> int:
-    return hash_text(f"{source_hint(ref.part, ref.entry)} {ref.entry.id} {salt}")
 
 
 def freeze(spec: DatasetSpec, known: pa.Table, n_workers: int | None = None) -> pa.Table:
@@ -47,7 +40,7 @@ def describe(
 ) -> pa.Table:
     """An array that no sample needs may be unreadable, so a fault only leaves out the digest."""
     table, _ = measure(table, n_workers)  # Taking the digests meets the same faults.
-    digests, hints, faults = _identify(table, known, n_workers)
+    digests, hints, faults = identify(table, known, n_workers)
     if faults:
         message = "%s: a change in %s will not be noticed, as not all of it can be read: %s"
         _log.warning(
@@ -83,7 +76,7 @@ def verify(specs: Sequence[DatasetSpec], n_workers: int | None = None) -> None:
         at = positions(then["id"], table["id"].filter(table.kept).combine_chunks())
         causes = [(id, "is gone") for id in texts(then["id"].filter(at < 0)[:_MOST_NAMED])]
         if not causes:
-            digests = _identify(table, then, n_workers)[0].take(at)
+            digests = identify(table, then, n_workers)[0].take(at)
             other = ~numbers(pc.equal(digests, then["digest"]), False)
             other &= numbers(then["digest"].is_valid())
             causes = [(id, "has changed") for id in texts(then["id"].filter(other)[:_MOST_NAMED])]
@@ -98,39 +91,3 @@ def verify(specs: Sequence[DatasetSpec], n_workers: int | None = None) -> None:
         ]
     if faults:
         raise combine_faults(faults, most=len(faults))
-
-
-def _identify(
-    table: EpisodeTable, known: pa.Table, n_workers: int | None
-) -> tuple[pa.Array, pa.Array, Faults]:
-    """Give each kept episode's digest and hint. It is read only if no index or hint has it."""
-    digests, hints = _indexed_digests(table), np.zeros(len(table), np.uint64)
-    if not len(open := np.flatnonzero(numbers(digests.is_null()))):
-        return digests, pa.array(hints, mask=hints == 0), {}
-    hints[open] = np.fromiter(map(episode_hint, table.refs(table.rows[open])), np.uint64)
-    at = pc.index_in(pa.array(hints), known["hint"].combine_chunks())
-    found = pc.coalesce(digests, known["digest"].combine_chunks().take(at)).to_pylist()
-    unread, faults = table.rows[[digest is None for digest in found]], {}
-    for ref, value, fault, _ in visit(table.unfiltered().only(unread), _digest, n_workers):
-        place = int(table.rows.searchsorted(ref.row))
-        if fault:
-            faults[ref.row] = fault
-        else:
-            found[place], has_links = value
-            hints[place] *= not has_links  # The hint does not cover the files that it links to.
-    return pa.array(found, pa.string()), pa.array(hints, mask=hints == 0), faults
-
-
-def _indexed_digests(table: EpisodeTable) -> pa.Array:
-    if table.format != "store" or not len(table):
-        return pa.nulls(len(table), pa.string())
-    manifest = Manifest.read(table.path)
-    index = StoreIndex.read(table.path, manifest)
-    rows = index.rows.select(["id", "digest"]).filter(index.live(manifest, manifest.published))
-    at = pc.index_in(table["id"].filter(table.kept), rows["id"].combine_chunks())
-    digests = rows["digest"].take(at).combine_chunks().cast(pa.string())
-    return pc.if_else(pc.equal(digests, ""), None, digests)
-
-
-def _digest(episode: EpisodeReader) -> tuple[str, bool]:
-    return content_digest(episode.recording), bool(episode.recording.linked_files())

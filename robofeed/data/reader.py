@@ -6,9 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from robofeed.data.alignment import SECOND, Alignment, Use
+from robofeed.data.decisions import Decision
 from robofeed.data.names import Names, describe_order, is_misordered, reordering_recipe
-from robofeed.data.timeline import Timeline, build_timeline, has_rows
-from robofeed.data.vectors import Field, Vectors, build_names, build_vectors
+from robofeed.data.timeline import Timeline
+from robofeed.data.timing import (
+    DECISION_FIX,
+    has_rows,
+    recorded_timeline,
+    with_decision,
+    with_recipe,
+)
+from robofeed.data.vectors import FIELDS, Field, Vectors, build_names, build_vectors
 from robofeed.errors import suggest
 from robofeed.formats.base import Recording
 from robofeed.images import frames
@@ -17,16 +26,28 @@ from robofeed.recipes.columns import check_rows
 from robofeed.recipes.instructions import find_changing_instructions, find_instruction
 from robofeed.recipes.model import CameraChoice, Recipe
 from robofeed.recipes.spaces import Space
+from robofeed.recipes.spans import Span
 
 
 class EpisodeReader:
     """One open episode. `Episode` is its public face, and documents the members that they share."""
 
-    def __init__(self, recording: Recording, recipe: Recipe, space: Space | None) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        recipe: Recipe,
+        space: Space | None,
+        decision: Decision | None = None,
+        rate: float | None = None,
+        extras: tuple[str, ...] = (),
+    ) -> None:
         self.id = recording.entry.id
         self.recording = recording
         self.recipe = recipe
         self.space = space
+        self.decision = decision
+        self.rate = rate
+        self.extras = extras
         self.fault = recording.fault
         self.cached: dict[Field, Vectors] = {}
         """The state and the action, once read. Callers must not write into them."""
@@ -37,7 +58,36 @@ class EpisodeReader:
 
     @cached_property
     def timeline(self) -> Timeline:
-        return build_timeline(self.recording, self.recipe)
+        timeline = recorded_timeline(self.recording, self.alignment)
+        if self.decision:
+            lags = {self._decided_camera(name): lag for name, lag in self.decision.lag.items()}
+            timeline = with_decision(timeline, self.recording, self.decision, lags)
+        own = (self.recorded_hz if self.alignment else self._own_hz) if self.rate else None
+        return with_recipe(timeline, self.recording, self.recipe, own, self.rate)
+
+    @cached_property
+    def alignment(self) -> Alignment | None:
+        """For a bag: how the topics in use line up."""
+        return (
+            Alignment(self.recording, self.recipe, self._uses) if self.recording.streams else None
+        )
+
+    @property
+    def _uses(self) -> list[Use]:
+        uses = []
+        for field in FIELDS:
+            usual = getattr(self.recording.conventions, field)
+            pieces = getattr(self.recipe, field) or ()
+            uses += [Use(p.key, p) for p in pieces] or ([Use(usual)] if usual else [])
+        chosen, still = self.recipe.cameras is not None, self.recipe.trim_still_start
+        cameras = [camera.key for camera in self.roles.values() if chosen or not camera.depth]
+        return [*uses, *map(Use, [*cameras, *self.extras, *([still.key] if still else [])])]
+
+    def times(self, key: str) -> Array | None:
+        if not self.recording.streams:
+            return None
+        uses = self._uses or [Use(key)]
+        return np.asarray(Alignment(self.recording, self.recipe, uses).times(key) / SECOND)
 
     @property
     def recorded_steps(self) -> range | Array:
@@ -45,6 +95,8 @@ class EpisodeReader:
 
     @cached_property
     def instruction(self) -> str:
+        if self.decision and self.decision.instruction is not None:
+            return self.decision.instruction
         if self.changing_instructions:
             return self.changing_instructions[0]
         return find_instruction(self.recording, self.recipe.instruction)
@@ -52,9 +104,15 @@ class EpisodeReader:
     @cached_property
     def changing_instructions(self) -> tuple[str, ...] | None:
         """Each step's instruction, or None where the recording has only one."""
-        if not (texts := find_changing_instructions(self.recording, self.recipe.instruction)):
+        chosen = self.recipe.instruction
+        if self.decision and self.decision.instruction is not None:
             return None
-        return tuple(texts[row] for row in self.recorded_steps)
+        if not (texts := find_changing_instructions(self.recording, chosen)):
+            return None
+        rows = self.recorded_steps
+        if self.alignment and chosen and chosen.key:
+            rows = self.alignment.index(chosen.key, lasting=True)[rows]
+        return tuple(texts[row] for row in rows)
 
     def instruction_at(self, step: int) -> str:
         return self.changing_instructions[step] if self.changing_instructions else self.instruction
@@ -65,7 +123,16 @@ class EpisodeReader:
 
     @property
     def control_hz(self) -> float | None:
-        return self.recipe.control_hz or self.recording.control_hz
+        return self.rate or self._own_hz
+
+    @property
+    def recorded_hz(self) -> float | None:
+        """The rate that the recording itself has, whatever the recipe says."""
+        return self.alignment.control_hz if self.alignment else self.recording.control_hz
+
+    @property
+    def _own_hz(self) -> float | None:
+        return self.recipe.control_hz or self.recorded_hz
 
     @cached_property
     def real_actions(self) -> int:
@@ -80,16 +147,31 @@ class EpisodeReader:
     def array(self, key: str) -> Array:
         recording = self.recording
         if key not in recording.arrays and any(c.key == key for c in recording.cameras.values()):
-            camera = self.camera(key)
+            camera = EpisodeReader(recording, self.recipe, self.space).camera(key)  # Not swapped.
             return self._stacked(camera, range(recording.frame_count(camera)))
         return recording.array(key)
 
     def at_steps(self, key: str) -> Array:
         """Read a recorded array's row for each step."""
         values = self.recording.array(key)
-        rows = self.timeline.rows(key, len(values))[0]
+        rows = self.rows(key, len(values))
+        if self.alignment and values.dtype.kind == "f" and values.size:
+            flat = values.reshape(len(values), -1)
+            ticks = self.alignment.at_ticks(key, flat, range(flat.shape[1]))
+            return ticks[self.recorded_steps].reshape(-1, *values.shape[1:])
         whole = np.array_equal(rows, np.arange(len(rows)))  # A large array is then not copied.
         return values[: len(rows)] if whole else values.take(rows, axis=0)
+
+    def rows(self, key: str, count: int) -> Array:
+        """Give each step's row in an array or a camera of `count` rows."""
+        rows = self.timeline.rows(key, count)[0]
+        if self.alignment and ((rows := self.alignment.index(key)[rows]) < 0).any():
+            step = self.recorded_steps[int(np.argmax(rows < 0))]
+            raise self.fault(
+                f"'{key}' has no recent message at step {step}",
+                "Name it in the recipe or in `sample.extras`, so that the steps wait for it.",
+            )
+        return rows
 
     def frame(self, camera: str, step: int) -> Array:
         chosen, steps, step = self.camera(camera), len(self), operator.index(step)
@@ -102,6 +184,9 @@ class EpisodeReader:
             read = self.recording, self.recipe, self.space
             self.cached[field] = build_vectors(*read, field, self.timeline)
         return self.cached[field]
+
+    def spans(self, field: Field) -> tuple[Span, ...]:
+        return self.vectors(field).spans
 
     def names(self, field: Field) -> Names | None:
         return build_names(self.recording, self.recipe, field, self.vectors(field))
@@ -147,7 +232,7 @@ class EpisodeReader:
         """Give the number of the camera's frame at each step."""
         if camera.key not in self._camera_rows:
             check_rows(self.recording, camera.key, count := self.recording.frame_count(camera))
-            self._camera_rows[camera.key] = self.timeline.rows(camera.key, count)[0]
+            self._camera_rows[camera.key] = self.rows(camera.key, count)
         return self._camera_rows[camera.key]
 
     def _stacked(self, camera: Camera, rows: range) -> Array:
@@ -176,7 +261,7 @@ class EpisodeReader:
         """The cameras by role, or by name where the recipe gives no roles."""
         choices = self.recipe.cameras
         if choices is None:
-            return {name: self._arranged(camera) for name, camera in self.recording.cameras.items()}
+            return {name: self._arranged(camera) for name, camera in self._named.items()}
         return {
             role: self._arranged(self.recorded_camera(c.name), c) for role, c in choices.items()
         }
@@ -190,16 +275,37 @@ class EpisodeReader:
         return next(in_a_role, None) or self._arranged(recorded)
 
     def recorded_camera(self, name: str) -> Camera:
+        """Find a camera by its name or key, with the frames that a decision says are its own."""
+        return self._named[self._name_of(name)]
+
+    @cached_property
+    def _named(self) -> dict[str, Camera]:
         cameras = self.recording.cameras
-        for camera in cameras.values():
-            if name in (camera.name, camera.key):
-                return camera
+        named = dict(cameras)
+        for given, really in self.decision.cameras.items() if self.decision else ():
+            name, other = (self._name_of(each, in_decision=True) for each in (given, really))
+            named[name] = replace(cameras[other], name=cameras[name].name)
+        return named
+
+    def _decided_camera(self, name: str) -> Camera:
+        return self._named[self._name_of(name, in_decision=True)]
+
+    def _name_of(self, name: str, *, in_decision: bool = False) -> str:
+        """A decision may also name a camera by its role."""
+        cameras, role = self.recording.cameras, (self.recipe.cameras or {}).get(name)
+        for word in (name, *([role.name] if role and in_decision else [])):
+            for own, camera in cameras.items():
+                if word in (camera.name, camera.key):
+                    return own
+        if in_decision:
+            advice = f"{DECISION_FIX} {suggest(name, cameras)}"
+            raise self.fault(f"its decision names the camera '{name}', which it lacks", advice)
         raise self.fault(f"there is no camera '{name}'", suggest(name, cameras))
 
     def _arranged(self, camera: Camera, choice: CameraChoice | None = None) -> Camera:
         """Override the layout's channel order and orientation with the recipe's."""
         order = (choice and choice.channel_order) or self.recipe.channel_order
         flip = (choice and choice.flip) or self.recipe.flip
-        return replace(
-            camera, channel_order=order or camera.channel_order, flip=flip or camera.flip
+        return self.recording.arranged(
+            replace(camera, channel_order=order or camera.channel_order, flip=flip or camera.flip)
         )

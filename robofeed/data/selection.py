@@ -2,35 +2,35 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from robofeed.data.deciding import Decisions, decide, is_dropped_by_choice, select_tags
 from robofeed.data.loop import measure
+from robofeed.data.patterns import is_retained as is_retained
+from robofeed.data.patterns import matches
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable, list_episodes
 from robofeed.errors import DataError, UsageError, suggest
-from robofeed.formats.base import RETAINED, original_id
+from robofeed.formats.base import original_id
 from robofeed.formats.detect import DetectedDataset
 from robofeed.formats.listing import SPLIT_SEPARATOR
 from robofeed.recipes.model import Recipe
 from robofeed.support.columns import (
     Mask,
     Numbers,
-    glob_matches,
     is_among,
     is_wild,
     numbers,
     positions,
     text_column,
     texts,
-    to_arrow,
 )
 from robofeed.support.files import hash_text, is_locked
 from robofeed.support.text import counted
@@ -68,6 +68,13 @@ class Selection:
     """A run's episodes, by `id`. All others are dropped."""
     failed: pa.Table | None = None
     """The `id` and `error` of each episode that failed `ingest.check`."""
+    decisions: Sequence[Decisions] = ()
+    tags: tuple[Sequence[str], Sequence[str]] = ((), ())
+    """Those to include, and those to exclude."""
+    rate: float | None = None
+    """The steps a second at which episodes are read, and `length` counts them."""
+    extras: tuple[str, ...] = ()
+    """Keys that samples need beside those of the recipe. A bag's steps depend on them."""
 
 
 def select(
@@ -82,8 +89,8 @@ def select(
     if asked.frozen is not None:
         later = positions(table["id"], asked.frozen["id"].combine_chunks()) < 0
         table = replace(table.drop(later, "not among the run's episodes"), links={})
-    if recipe.episodes and table.source and table.source[1] == "hdf5":
-        other = ~in_groups(table, recipe.episodes)
+    if recipe.groups and table.source and table.source[1] == "hdf5":
+        other = ~in_groups(table, recipe.groups)
         table = table.drop(other, f"not matched by the recipe's `episodes: {recipe.episodes}`")
     table, derived = _include(table, asked.include)
     table = _drop_links(table)
@@ -95,7 +102,11 @@ def select(
         table = table.drop(at >= 0, pc.binary_join_element_wise(_FAILED, errors, ": "))
     if asked.settle is not None and table.format != "store":  # A shard appears whole.
         table = _drop_unsettled(table, asked.settle)
-    table = _split(table, asked, table.splits(table.kept & ~derived))
+    splits = table.splits(table.kept & ~derived)
+    if asked.decisions:
+        table = decide(table, asked.decisions, n_workers)
+    table = _split(select_tags(table, *asked.tags), asked, splits)
+    table = table.delivering(asked.rate, asked.extras)
     if not quiet and len(files := table["file"].filter(derived & table.kept).unique()):
         message = "%s: Passed over %d file(s) with 'features' or 'mirror' in the name, such as %s."
         _log.warning(message, table.name, len(files), next(texts(files)))
@@ -147,6 +158,8 @@ def require_episodes(table: EpisodeTable, culprit: str) -> EpisodeTable:
         )
     if numbers(pc.starts_with(table["reason"], _FAILED), False).any():
         culprit = "`ingest.check` and the other filters leave"
+    elif is_dropped_by_choice(table).any():
+        culprit = "the decisions, `tags` and the other filters leave"
     raise DataError(f"{table.path}: {culprit} no episode.", fix="See why with `robofeed episodes`.")
 
 
@@ -161,7 +174,7 @@ def is_arriving(table: EpisodeTable) -> bool:
 
 def unmatched(table: EpisodeTable, patterns: Iterable[str]) -> set[str]:
     """Give the patterns that match no episode, kept or dropped."""
-    return (left := set(patterns)) - {pattern for pattern, _ in _matches(table, list(left))}
+    return (left := set(patterns)) - {pattern for pattern, _ in matches(table, list(left))}
 
 
 def warn_of_unmatched(patterns: Collection[str]) -> None:
@@ -179,43 +192,9 @@ def warn_of_recipe_typos(table: EpisodeTable) -> None:
         warn_of_unmatched(unmatched(table, (p for p in patterns if not is_wild(p))))
 
 
-def _matches(table: EpisodeTable, patterns: Sequence[str]) -> Iterator[tuple[str, Numbers]]:
-    """Match patterns with ids and files, alone or after the dataset's name or path."""
-    if not patterns:
-        return
-    folders = [table.path, *(table.source or ())[:1]]
-    if len(files := table["file"][:2].unique()) == 1:  # The dataset may be a single file.
-        folders += [path.parent for path in folders if to_arrow(path.name) == files[0].as_py()]
-    given: dict[str, list[str]] = {}
-    for pattern in patterns:
-        below = (pattern.removeprefix(f"{f}/") for f in folders if pattern.startswith(f"{f}/"))
-        for spelling in {pattern, *below}:
-            given.setdefault(spelling, []).append(pattern)
-    # An episode that lost its name to a later recording answers to that name only by wildcards.
-    names: list[tuple[Any, bool, Numbers | None]] = [(table["id"], True, None)]
-    if table.source and (old := is_retained(table)).any():
-        rows = np.flatnonzero(old)
-        ids = pc.replace_substring_regex(table["id"].take(rows), RETAINED, "")
-        names += [(ids, False, rows), (table["file"].take(rows), False, rows)]
-        names.append((table["file"].filter(~old), True, np.flatnonzero(~old)))
-    elif not table["id"].equals(table["file"]):
-        names.append((table["file"], True, None))
-    for column, exact, among in names:
-        for spelt in (column, pc.binary_join_element_wise(to_arrow(table.name), column, "/")):
-            for spelling, rows in glob_matches(spelt, list(given), exact=exact):
-                yield from ((p, rows if among is None else among[rows]) for p in given[spelling])
-
-
 def is_link(table: EpisodeTable) -> Mask:
     """Mark the episodes that were dropped as links to others."""
     return numbers(pc.starts_with(table["reason"], LINK), False)
-
-
-def is_retained(table: EpisodeTable) -> Mask:
-    """Mark the stored episodes that are named `ID@DIGEST8`."""
-    retained = numbers(pc.equal(pc.binary_slice(table["id"].cast("binary"), -9, -8), b"@")).copy()
-    retained[retained] = numbers(pc.match_substring_regex(table["id"].filter(retained), RETAINED))
-    return retained
 
 
 def _include(table: EpisodeTable, patterns: Sequence[str]) -> tuple[EpisodeTable, Mask]:
@@ -228,9 +207,9 @@ def _include(table: EpisodeTable, patterns: Sequence[str]) -> tuple[EpisodeTable
         return table, derived
     hidden = is_among(table["reason"], [_DERIVED])
     table = table.with_column("reason", pc.if_else(hidden, None, table["reason"]))
-    matches, included, wanted = list(_matches(table, patterns)), *np.zeros((2, len(hidden)), bool)
-    general = {pattern for pattern, rows in matches if pattern != "*" and not derived[rows].all()}
-    for pattern, rows in matches:
+    found, included, wanted = list(matches(table, patterns)), *np.zeros((2, len(hidden)), bool)
+    general = {pattern for pattern, rows in found if pattern != "*" and not derived[rows].all()}
+    for pattern, rows in found:
         included[rows] = True
         wanted[rows] |= pattern not in general
     table = table.with_column("on_request", derived := derived & ~wanted)
@@ -239,7 +218,7 @@ def _include(table: EpisodeTable, patterns: Sequence[str]) -> tuple[EpisodeTable
 
 def _exclude(table: EpisodeTable, patterns: Sequence[str], key: str) -> EpisodeTable:
     which, reasons = np.full(len(table.kept), -1), list[str]()
-    for pattern, rows in _matches(table, patterns):
+    for pattern, rows in matches(table, patterns):
         which[rows] = len(reasons)
         reasons.append(f"matched by {key}: {pattern}")
     return table.drop(which >= 0, text_column(reasons).take(which.clip(0))) if reasons else table

@@ -1,12 +1,15 @@
 """One dataset of a profile or a command: where it is, and which of its episodes to take."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
+from robofeed.data.cautions import warn_of_relabelling, warn_of_unstated_kinds
+from robofeed.data.deciding import Decisions, warn_of_undecided
 from robofeed.data.selection import (
     EVERY_SPLIT,
     Selection,
@@ -19,7 +22,7 @@ from robofeed.data.selection import (
 from robofeed.data.table import EpisodeTable, list_episodes
 from robofeed.errors import RobofeedError, UsageError, suggest
 from robofeed.formats.detect import DetectedDataset, find_dataset
-from robofeed.profile import DatasetSettings
+from robofeed.profile import DatasetSettings, Profile
 from robofeed.recipes.model import Recipe, load_recipe
 from robofeed.recipes.spaces import load_space
 from robofeed.support.columns import texts
@@ -48,6 +51,8 @@ class DatasetSpec:
     """Its rows in a run's list of episodes."""
     failed: pa.Table | None = field(default=None, compare=False, repr=False)
     """Its episodes that failed `ingest.check`."""
+    profile: Profile | None = field(default=None, compare=False, repr=False)
+    """Gives the decisions, tags and rate, which hold for what is delivered and not for a store."""
 
     @classmethod
     def of(cls, table: EpisodeTable) -> "DatasetSpec":
@@ -86,6 +91,7 @@ class DatasetSpec:
         table = list_episodes(replace(found, name=self.name, links=links), recipe, space)
         if recipe:
             warn_of_recipe_typos(table)
+            warn_of_relabelling(table)
         return table
 
     def forget(self) -> None:
@@ -98,14 +104,36 @@ class DatasetSpec:
 
     def training(self) -> EpisodeTable:
         """Select the `train` split if there is one, less the episodes that are held out."""
-        return require_episodes(select(self.everything(), self.split()), "`val_fraction` leaves")
+        table = require_episodes(select(self.everything(), self.split()), "`val_fraction` leaves")
+        if self.profile and not vars(self).get("warned"):
+            vars(self)["warned"] = True
+            warn_of_unstated_kinds(table, self.profile.sample.action_stride)
+        return table
 
     def held_out(self) -> EpisodeTable:
         """Select the validation episodes: by `val_fraction`, or else a validation split's."""
         return select(self.everything(), replace(self.split(), held_out=True))
 
     def split(self) -> Selection:
-        return Selection(split=self.settings.split, val_fraction=self.val_fraction)
+        """Give the filters that lead from `table` to what a trainer gets."""
+        chosen = replace(self.curation(), split=self.settings.split, val_fraction=self.val_fraction)
+        sample = self.profile.sample if self.profile else None
+        return replace(chosen, rate=sample.rate, extras=sample.extras) if sample else chosen
+
+    def curation(self) -> Selection:
+        tags = self.settings.tags or (self.profile.tags if self.profile else None)
+        wanted = (tags.include, tags.exclude) if tags else ((), ())
+        return Selection(decisions=list(map(Decisions.load, self.decision_files)), tags=wanted)
+
+    @property
+    def decision_files(self) -> list[str]:
+        """The profile's file, and then the dataset's own, which overrules it."""
+        files = self.profile.decisions if self.profile else None, self.settings.decisions
+        return list(dict.fromkeys(filter(None, files)))
+
+    def decided(self) -> EpisodeTable:
+        """Select the episodes of every split, with their decisions, at the recorded rate."""
+        return require_episodes(select(self.everything(), self.curation()), "the decisions leave")
 
 
 def named(specs: Sequence[DatasetSpec], names: Sequence[str] | None) -> list[DatasetSpec]:
@@ -118,7 +146,11 @@ def named(specs: Sequence[DatasetSpec], names: Sequence[str] | None) -> list[Dat
 
 
 def warn_of_typos(specs: Sequence[DatasetSpec]) -> None:
-    """Warn of the `exclude` patterns that match no episode of any of these datasets."""
+    """Warn of the `exclude` patterns and decisions that match no episode of these datasets."""
+    for file in dict.fromkeys(file for spec in specs for file in spec.decision_files):
+        decisions = Decisions.load(file)
+        with suppress(RobofeedError):  # It cannot be told, and the stage itself reports the fault.
+            warn_of_undecided(decisions, [s.table for s in specs if file in s.decision_files])
     left = {pattern for spec in specs for pattern in spec.settings.exclude}
     for spec in specs:
         try:

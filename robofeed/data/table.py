@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from robofeed.data.decisions import Decision
 from robofeed.data.reader import EpisodeReader
-from robofeed.data.timeline import changes_length
-from robofeed.errors import NoRecordings
-from robofeed.formats.base import DERIVED, Entry, Part
+from robofeed.data.timing import changes_length
+from robofeed.errors import DataError, NoRecordings
+from robofeed.formats.base import DERIVED, Entry, Part, ScanOptions
 from robofeed.formats.detect import DetectedDataset
 from robofeed.formats.listing import SPLIT_SEPARATOR, Listing
 from robofeed.recipes.conditions import holds
-from robofeed.recipes.model import Recipe
+from robofeed.recipes.model import EpisodeSplit, Recipe
 from robofeed.recipes.spaces import Space
 from robofeed.support.columns import Mask, Numbers, numbers, texts, to_arrow, with_column
 from robofeed.support.config import check_settings
@@ -36,6 +38,10 @@ class ReadOptions:
     space: Space | None = None
     lengths: tuple[int, int | None] = (0, None)
     """The fewest and the most steps that an episode may have."""
+    rate: float | None = None
+    extras: tuple[str, ...] = ()
+    decision: Decision | None = None
+    """Set only in the options of one row."""
 
     @property
     def tests_content(self) -> bool:
@@ -61,7 +67,11 @@ class ReadOptions:
 
     def record(self) -> dict[str, Any]:
         space = self.space.model_dump(mode="json") if self.space else None
-        return {"recipe": self.recipe.record(), "space": space, "length": list(self.lengths)}
+        recipe = self.recipe.content() if self.rate else self.recipe.record()
+        decision = self.decision.effects() if self.decision else None
+        later = {"rate": self.rate, "extras": list(self.extras), "decision": decision}
+        given = {key: value for key, value in later.items() if value}
+        return {"recipe": recipe, "space": space, "length": list(self.lengths), **given}
 
 
 class EpisodeRef(NamedTuple):
@@ -75,7 +85,8 @@ class EpisodeRef(NamedTuple):
     """What a stage sends along to its worker."""
 
     def open(self) -> EpisodeReader:
-        return EpisodeReader(self.part.read(self.entry), self.options.recipe, self.options.space)
+        own, recording = self.options, self.part.read(self.entry)
+        return EpisodeReader(recording, own.recipe, own.space, own.decision, own.rate, own.extras)
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,8 @@ class EpisodeTable:
     """For each file that is a link, its original: a file of this dataset, or an absolute path."""
     own_options: Mapping[int, ReadOptions] = field(default_factory=dict)
     """By row, in a table of episodes from several datasets."""
+    decisions: Mapping[int, Decision] = field(default_factory=dict)
+    """By row."""
 
     def __len__(self) -> int:
         return int(self["reason"].null_count)
@@ -122,7 +135,10 @@ class EpisodeTable:
 
     def refs(self, rows: Numbers) -> Iterator[EpisodeRef]:
         for row, (part, entry) in zip(map(int, rows), self.listing.episodes(rows), strict=True):
-            yield EpisodeRef(row, part, entry, self.own_options.get(row, self.options))
+            options = self.own_options.get(row, self.options)
+            if row in self.decisions:
+                options = replace(options, decision=self.decisions[row])
+            yield EpisodeRef(row, part, entry, options)
 
     def ref(self, number: int) -> EpisodeRef:
         """Give the kept episode at this position."""
@@ -151,10 +167,20 @@ class EpisodeTable:
         reasons[rows] = 1
         return self.with_column("reason", pa.array(["", None], pa.string()).take(reasons))
 
+    def delivering(self, rate: float | None, extras: tuple[str, ...]) -> "EpisodeTable":
+        """Read the episodes at this rate and, if they are bags, with these keys in use too."""
+        if extras and len(self):
+            with suppress(DataError):  # The stage meets it again, and reports it.
+                extras = extras if self.ref(0).open().recording.streams else ()
+        if not (rate or extras):
+            return self
+        table = replace(self, options=replace(self.options, rate=rate, extras=extras))
+        return table.with_column("steps", pa.nulls(len(self.kept), pa.int64()))
+
     def unfiltered(self) -> "EpisodeTable":
         """Switch off the filters that need an episode open, which a store does not apply."""
         recipe = self.options.recipe.model_copy(update={"keep_if": (), "min_steps": None})
-        return replace(self, options=ReadOptions(recipe, self.options.space))
+        return replace(self, options=replace(self.options, recipe=recipe, lengths=(0, None)))
 
     @cached_property
     def hint(self) -> str:
@@ -162,6 +188,8 @@ class EpisodeTable:
         hashed = xxhash.xxh3_128(digest(self.options.record()).encode())
         for ref in self:
             hashed.update(f"{ref.part.hint}\n{ref.entry.id}\n".encode(errors="surrogatepass"))
+            if ref.options.decision and (effects := ref.options.decision.effects()):
+                hashed.update(digest(effects).encode())
         return hashed.hexdigest()
 
 
@@ -174,7 +202,7 @@ def list_episodes(
     empty: bool = False,
 ) -> EpisodeTable:
     """Scan a dataset. Pass the result to `select`. With `empty`, a store may have none."""
-    listing, contents = found.scan(recipe.episodes if recipe else None)
+    listing, contents = found.scan(scan_options(recipe) if recipe else None)
     if contents.unfinished and not allow_incomplete:
         raise contents.unfinished
     for note in (*found.notes, *contents.notes):
@@ -196,6 +224,12 @@ def list_episodes(
     if table.format == "hdf5" and not found.folder.only:
         table = mark_derived(table)
     return forget_lengths(table)
+
+
+def scan_options(recipe: Recipe) -> ScanOptions:
+    split = vars(recipe.episodes) if isinstance(recipe.episodes, EpisodeSplit) else {}
+    reading = {"messages": recipe.messages, "recover": recipe.recover}
+    return ScanOptions(episodes=recipe.groups, **split, **reading)
 
 
 def read_options(dataset: str, recipe: Recipe, space: Space | None) -> ReadOptions:

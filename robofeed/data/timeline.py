@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from robofeed.formats.base import Recording
+from robofeed.data.alignment import SECOND, Alignment
 from robofeed.images.frames import Array
-from robofeed.recipes.columns import RECIPE_FIX, read_columns
-from robofeed.recipes.model import Piece, Recipe, StillStart
+
+_ROUNDING = 1e-6
+"""Of a row: a step that falls this little before a row, by floating-point error, takes it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,21 +19,30 @@ class Timeline:
 
     The *clock* ticks once a step, also where steps are left out; a recipe's `shift` counts its
     ticks. The episode's steps are the ticks that are kept. A gap between them is a *cut*, which no
-    window crosses. Each edit returns a new timeline; apply `align`, `keep`, then `resample`.
+    window crosses. Each edit returns a new timeline; apply `lag`, `keep`, then `resample`.
     """
 
     length: int
-    """The number of rows in the recording."""
+    """The number of rows in the recording. In a bag, the rows are the ticks of its alignment."""
     clock: Array
-    """The recording's row at each tick."""
+    """The recording's row at each tick. A tick that is left out may lie outside the recording."""
     segments: Array
     """For each tick, the number of the uncut segment that it is in, or -1 if it is left out."""
-    indexes: Mapping[str, Array] = field(default_factory=dict)
-    """For a key with its own clock or a lag: its row at each row of the recording, or -1."""
+    lags: Mapping[str, int] = field(default_factory=dict)
+    """For a key that lags, what to add to a step's row."""
+    alignment: Alignment | None = None
+    ends: Array | None = None
+    """At a lower rate: for each tick, the row after the last that it stands for."""
 
     @classmethod
     def whole(cls, length: int) -> "Timeline":
         return cls(length, np.arange(length), np.zeros(length, int))
+
+    @classmethod
+    def aligned(cls, alignment: Alignment) -> "Timeline":
+        """Keep the ticks at which every topic in use has a recent message."""
+        length = len(alignment.ticks)
+        return cls(length, np.arange(length), alignment.stretches, alignment=alignment)
 
     def __len__(self) -> int:
         return len(self._ticks)
@@ -48,41 +58,59 @@ class Timeline:
         inside = np.full(self.length, -1)
         for number, (start, stop) in enumerate(ranges):
             inside[start:stop] = number
-        inside = inside[self.clock]
+        inside = inside.take(self.clock, mode="clip")
         segments = self.segments * (inside.max(initial=0) + 1) + inside
         return replace(self, segments=np.where((self.segments < 0) | (inside < 0), -1, segments))
 
-    def align(self, key: str, index: Array) -> "Timeline":
-        """Give a key its own row for each row of the recording. A step with none (-1) is lost."""
-        aligned = replace(self, indexes={**self.indexes, key: index})
-        return aligned.where(index[self.clock[self._ticks]] >= 0)
+    def lag(self, key: str, rows: int, count: int) -> "Timeline":
+        """Let a key of `count` rows be read so many rows later. A step with no such row is lost."""
+        lagged = replace(self, lags={**self.lags, key: rows})
+        return lagged.where(lagged.rows(key, count)[1])
 
-    def resample(self, ticks: Array) -> "Timeline":
-        """Make these ticks the new clock, as a lower rate does. Cuts between them remain."""
-        numbered = np.full(len(self.clock), -1)
-        numbered[self._ticks] = np.searchsorted(self.cuts, np.arange(len(self)), side="right")
-        return replace(self, clock=self.clock[ticks], segments=numbered[ticks])
+    def resample(self, control_hz: float, rate: float, margin: int) -> "Timeline":
+        """Tick `rate` times a second, from the first step of each segment.
+
+        Each tick takes the latest row at or before its time. Each segment gets `margin` more ticks
+        on both sides, which are left out, for shifts to reach.
+        """
+        rows, parts = self.clock[self._ticks], []
+        for number, steps in enumerate(self.uncut()):
+            first, stop = int(rows[steps.start]), int(rows[steps.stop - 1]) + 1
+            ticks, clock = self._grid(first, stop, control_hz, rate, margin)
+            kept = ((ticks >= 0) & (clock < stop))[:-1]
+            ends = np.where(kept, np.minimum(clock[1:], stop), clock[1:])
+            parts.append((clock[:-1], np.where(kept, number, -1), ends))
+        clock, segments, ends = map(np.concatenate, zip(*parts, strict=True))
+        return replace(self, clock=clock, segments=segments, ends=ends)
 
     def rows(self, key: str, count: int, shift: int = 0) -> tuple[Array, Array]:
         """Give each step's row in an array of `count` rows, and whether that row exists.
 
-        Where a shift runs off either end of the array, the row is the nearest one.
+        Where a shift runs off either end of the array, the row is the nearest one. In a bag, so
+        it is where a shift runs into a gap, and `count` is not used.
         """
         ticks = self._ticks + shift
-        if len(self.clock) == self.length and key not in self.indexes:
-            nearest = np.minimum(np.maximum(ticks, 0), count - 1)  # It may have a trailing row.
-            return nearest, nearest == ticks
-        nearest = ticks.clip(0, len(self.clock) - 1)
-        rows = (
-            self.indexes[key][self.clock[nearest]] if key in self.indexes else self.clock[nearest]
-        )
-        return rows.clip(0), (nearest == ticks) & (rows >= 0)
+        wanted = (ticks if self.ends is None else self.clock[ticks]) + self.lags.get(key, 0)
+        first, last = self._reach(self.clock[self._ticks]) if self.alignment else (0, count - 1)
+        nearest = np.minimum(np.maximum(wanted, first), last)
+        return nearest, nearest == wanted
+
+    def stops(self, count: int, shift: int = 0) -> Array:
+        """At a lower rate, give for each step the row after the last that it stands for."""
+        assert self.ends is not None
+        last = self._reach(self.clock[self._ticks])[1] if self.alignment else count - 1
+        return np.asarray(np.minimum(self.ends[self._ticks + shift], last + 1))
 
     def segment(self, step: int) -> range:
         """Give the steps that a window at this step may use."""
         after = int(self.cuts.searchsorted(step, side="right"))
         start = self.cuts[after - 1] if after else 0
         return range(start, self.cuts[after] if after < len(self.cuts) else len(self))
+
+    def uncut(self) -> list[range]:
+        """Give the steps of each segment."""
+        edges = [0, *self.cuts.tolist(), len(self)]
+        return list(map(range, edges, edges[1:])) if len(self) else []
 
     @cached_property
     def cuts(self) -> Array:
@@ -102,43 +130,26 @@ class Timeline:
     def _ticks(self) -> Array:
         return np.flatnonzero(self.segments >= 0)
 
+    def _reach(self, rows: Array) -> tuple[Array, Array]:
+        """Give the first and the last row of the stretch of a bag that each row is in."""
+        assert self.alignment
+        own = self.alignment.stretches[rows]
+        return self.alignment.bounds[0][own], self.alignment.bounds[1][own]
 
-def changes_length(recipe: Recipe) -> bool:
-    """Tell whether an episode may have fewer steps than its recording."""
-    return bool(recipe.trim_still_start or any(p.shift and not p.pad for p in recipe.pieces))
-
-
-def build_timeline(recording: Recording, recipe: Recipe) -> Timeline:
-    """Apply a recipe's trims and shifts to a recording's steps."""
-    timeline = Timeline.whole(recording.steps)
-    if recipe.trim_still_start:
-        start = _last_still_step(recording, recipe.trim_still_start)
-        timeline = timeline.keep([(start, recording.steps)])
-    for piece in recipe.pieces:
-        if piece.shift and not piece.pad:
-            timeline = timeline.where(has_rows(recording, timeline, piece))
-    if recording.steps and not len(timeline):
-        cause = f"the recipe's trims and shifts leave none of its {recording.steps} steps"
-        raise recording.fault(cause, RECIPE_FIX)
-    return timeline
-
-
-def has_rows(recording: Recording, timeline: Timeline, piece: Piece) -> Array:
-    """Tell for each step whether a shifted piece has a recorded row, and so needs no padding."""
-    count = recording.steps
-    if piece.shift > 0 and recording.conventions.trailing_row:
-        count = len(read_columns(recording, piece.key))
-    return timeline.rows(piece.key, count, piece.shift)[1]
-
-
-def _last_still_step(recording: Recording, still: StillStart) -> int:
-    values = read_columns(recording, still.key)
-    if values.dtype.kind != "f":
-        values = values.astype(np.float64)
-    # NaN counts as movement, so that it stays in the episode and is reported there.
-    with np.errstate(invalid="ignore"):
-        moved = ~(np.abs(values[1:] - values[:1]) <= still.tolerance).all(axis=1)
-    if not moved.any():
-        cause = f"'{still.key}' never moves by more than {still.tolerance:g}, so all of it is still"
-        raise recording.fault(cause, RECIPE_FIX)
-    return int(moved.argmax())
+    def _grid(
+        self, first: int, stop: int, control_hz: float, rate: float, margin: int
+    ) -> tuple[Array, Array]:
+        """Number some ticks from the row `first` until well after `stop`, and give their rows."""
+        times = self.alignment.ticks if self.alignment else None
+        rows = stop - 1 - first
+        seconds = rows / control_hz if times is None else (times[stop - 1] - times[first]) / SECOND
+        ticks = np.arange(-margin, int(seconds * rate) + margin + 4)
+        if times is None:
+            return ticks, first + np.floor(ticks * control_hz / rate + _ROUNDING).astype(int)
+        moments = times[first] + np.rint(ticks * (SECOND / rate)).astype(np.int64) + 1
+        last = int(self._reach(np.array([first]))[1][0])
+        over = moments >= times[last] + round(SECOND / control_hz)
+        found = np.maximum(
+            times.searchsorted(moments, side="right") - 1, np.where(ticks < 0, -1, first)
+        )
+        return ticks, np.where(over, last + 1, np.minimum(found, last))

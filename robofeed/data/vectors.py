@@ -1,5 +1,7 @@
 """Build an episode's state or action from the pieces that a recipe names."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ from robofeed.recipes.columns import RECIPE_FIX, pick_columns, read_columns, rec
 from robofeed.recipes.model import Piece, Recipe, Rotation
 from robofeed.recipes.plugins import apply_step
 from robofeed.recipes.spaces import Space
+from robofeed.recipes.spans import Span, layout_spans, piece_spans
+from robofeed.transforms.deltas import sum_deltas
 
 Field = Literal["state", "action"]
 FIELDS: tuple[Field, ...] = ("state", "action")
@@ -25,6 +29,8 @@ class Vectors(NamedTuple):
     values: Array
     dimensions: tuple[int, ...]
     width: int
+    spans: tuple[Span, ...] = ()
+    """What the columns of `values` mean."""
 
     def placed(self) -> Array:
         """Copy the values into vectors of the full width, with zeros between."""
@@ -44,15 +50,17 @@ def build_vectors(
     """Read a field. A single piece that is only picked, sliced or shifted keeps its own type."""
     pieces: tuple[Piece, ...] | None = getattr(recipe, field)
     if pieces is None:
-        values = _conventional(recording, space, field, timeline)
-        return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
+        return _conventional(recording, space, field, timeline)
     arrays = {key: _read(recording, recipe, key) for key in dict.fromkeys(p.key for p in pieces)}
-    blocks = [_rows(_transform(recording, p, arrays[p.key]), p, timeline) for p in pieces]
+    blocks = [
+        _rows(_transform(recording, p, arrays[p.key], timeline), p, field, timeline) for p in pieces
+    ]
     values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+    spans = piece_spans((p, block.shape[1]) for p, block in zip(pieces, blocks, strict=True))
     if space is None:
-        return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
+        return Vectors(values, tuple(range(values.shape[1])), values.shape[1], spans)
     placed = [(p.key, p.place, block.shape[1]) for p, block in zip(pieces, blocks, strict=True)]
-    return Vectors(values, tuple(space.locate(placed)), space.width)
+    return Vectors(values, tuple(space.locate(placed)), space.width, spans)
 
 
 def build_names(
@@ -68,7 +76,11 @@ def build_names(
         return known.names if known else None
     if not any(piece.names or recording.column_names(piece.key) for piece in pieces):
         return None
-    own = [(p, name) for p in pieces for name in _piece_names(recording, recipe, p)]
+    own = [
+        (piece, name)
+        for piece, span in zip(pieces, vectors.spans, strict=True)
+        for name in _piece_names(recording, recipe, piece, span.stop - span.start)
+    ]
     keys: dict[str, set[str]] = {}
     for piece, name in own:
         keys.setdefault(name, set()).add(piece.key)
@@ -78,11 +90,10 @@ def build_names(
     return tuple(names)
 
 
-def _piece_names(recording: Recording, recipe: Recipe, piece: Piece) -> list[str]:
+def _piece_names(recording: Recording, recipe: Recipe, piece: Piece, given: int) -> list[str]:
     if piece.names:
         return list(piece.names)
-    key, values = piece.key, _read(recording, recipe, piece.key)
-    width, given = values.shape[1], _transform(recording, piece, values).shape[1]
+    key, width = piece.key, _read(recording, recipe, piece.key).shape[1]
     picked = pick_columns(recording, piece, width)
     if piece.rotation or given != len(picked):
         step = piece.rotation.target if piece.rotation else piece.apply and piece.apply.name
@@ -94,7 +105,7 @@ def _piece_names(recording: Recording, recipe: Recipe, piece: Piece) -> list[str
 
 def _conventional(
     recording: Recording, space: Space | None, field: Field, timeline: Timeline
-) -> Array:
+) -> Vectors:
     conventions = recording.conventions
     key = getattr(conventions, field)
     if key is None or not recording.has_array(key):
@@ -112,11 +123,16 @@ def _conventional(
             "`place`. Or use `space: pad`.",
         )
     values = read_columns(recording, key)
+    width = values.shape[1]
+    if timeline.alignment:
+        values = timeline.alignment.at_ticks(key, values, range(width))
     shift = conventions.action_shift if field == "action" else 0
     rows, exist = timeline.rows(key, len(values), shift)
     if not exist.all():
         raise recording.fault(f"'{key}' ends before the {field} of the last step")
-    return values.take(rows, axis=0)
+    spans = layout_spans(recording, field, key, width)
+    taken = _take(values, rows, spans if field == "action" else (), timeline, shift)
+    return Vectors(taken, tuple(range(width)), width, spans)
 
 
 def _read(recording: Recording, recipe: Recipe, key: str) -> Array:
@@ -129,9 +145,10 @@ def _read(recording: Recording, recipe: Recipe, key: str) -> Array:
     return values
 
 
-def _transform(recording: Recording, piece: Piece, values: Array) -> Array:
+def _transform(recording: Recording, piece: Piece, values: Array, timeline: Timeline) -> Array:
+    columns = pick_columns(recording, piece, values.shape[1])
     if piece.columns is not None:
-        values = values[:, pick_columns(recording, piece, values.shape[1])]
+        values = values[:, columns]
     for name, numbers in (("scale", piece.scale), ("offset", piece.offset)):
         if numbers is None:
             continue
@@ -139,6 +156,10 @@ def _transform(recording: Recording, piece: Piece, values: Array) -> Array:
             cause = f"the recipe has {len(numbers)} numbers to {name} {values.shape[1]} columns"
             raise recording.fault(f"{cause} of '{piece.key}'", RECIPE_FIX)
         values = values * np.array(numbers) if name == "scale" else values + np.array(numbers)
+    if timeline.alignment:
+        form = piece.rotation.source if piece.rotation else None
+        with _rotating(recording, piece.key, form):
+            values = timeline.alignment.at_ticks(piece.key, values, columns, form)
     if piece.clip:
         values = np.clip(values.astype(np.float64), *piece.clip)
     if piece.rotation:
@@ -156,16 +177,33 @@ def _rotate(recording: Recording, key: str, rotation: Rotation, values: Array) -
     if width != rotations.WIDTHS[form]:
         cause = f"'{key}' has {width} columns, but '{form}' takes {rotations.WIDTHS[form]}"
         raise marked(recording.fault(cause, RECIPE_FIX), "width", key)
-    try:
+    with _rotating(recording, key, form):
         return rotations.convert(values, form, rotation.target)
+
+
+@contextmanager
+def _rotating(recording: Recording, key: str, form: str | None) -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         raise recording.fault(f"in '{key}', read as '{form}', {error}", RECIPE_FIX) from None
 
 
-def _rows(values: Array, piece: Piece, timeline: Timeline) -> Array:
+def _rows(values: Array, piece: Piece, field: Field, timeline: Timeline) -> Array:
     """Take each step's row. Where there is no `pad`, the timeline has kept only steps with one."""
     rows, exist = timeline.rows(piece.key, len(values), piece.shift)
-    taken = values.take(rows, axis=0)
+    spans = piece_spans([(piece, values.shape[1])]) if field == "action" else ()
+    taken = _take(values, rows, spans, timeline, piece.shift)
     if piece.pad == "zero":
         taken[~exist] = 0
     return taken
+
+
+def _take(
+    values: Array, rows: Array, spans: Sequence[Span], timeline: Timeline, shift: int
+) -> Array:
+    """At a lower rate, a delta is the sum of those of all the rows that its step stands for."""
+    if timeline.ends is None or not any(span.kind == "delta" for span in spans):
+        return values.take(rows, axis=0)
+    stops = np.maximum(timeline.stops(len(values), shift), rows + 1)
+    return sum_deltas(values, spans, rows, stops)

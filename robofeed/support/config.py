@@ -93,16 +93,11 @@ class _Loader(yaml.SafeLoader):
     """A YAML loader that rejects duplicate keys and fixes YAML 1.1's number parsing."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
+        _refuse_repeats(node)
         for key, value in node.value:
             if key.value == "command" and isinstance(value, yaml.SequenceNode):
                 for word in value.value:  # A program gets its words as typed: 1.10 is not 1.1.
                     word.tag = _TEXT if isinstance(word, yaml.ScalarNode) else word.tag
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    problem = f"the key '{key.value}' is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
         return super().construct_mapping(node, deep)
 
     def construct_text(self, node: yaml.ScalarNode) -> str:
@@ -122,6 +117,27 @@ _Loader.add_implicit_resolver(
 )
 
 
+class _TextLoader(yaml.CSafeLoader):
+    """Leaves types to pydantic, so that the tag `no` and the episode `007` stay as typed."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        _refuse_repeats(node)
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "int", "float", "timestamp", "value"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: str(node.value))
+
+
+def _refuse_repeats(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+        if key.value in seen:
+            problem = f"the key '{key.value}' is given twice"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        seen.add(key.value)
+
+
 def parse_json(data: bytes) -> Any:
     """Parse JSON; a duplicate key raises `ValueError`."""
     return json.loads(data, object_pairs_hook=_without_repeats)
@@ -134,10 +150,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def read_yaml(file: Path) -> tuple[Any, yaml.Node | None]:
-    """Return a file's content, and its node tree for line numbers."""
+def read_yaml(
+    file: Path, data: bytes | None = None, *, as_text: bool = False
+) -> tuple[Any, yaml.Node | None]:
+    """Return a file's content, and its node tree for line numbers.
+
+    `data` are its bytes, if they are already read. With `as_text`, every value but null is text.
+    """
     try:
-        loader = _Loader(file.read_bytes())
+        loader = (_TextLoader if as_text else _Loader)(file.read_bytes() if data is None else data)
         tree = loader.get_single_node()
         return loader.construct_document(tree) if tree else {}, tree
     except OSError as error:
