@@ -182,7 +182,7 @@ class _EpisodeCheck:
             missing = next((key for key in keys if key not in shapes), None)
             label = name if pieces else keys[0]
             with self._noting(missing or label, "missing_key" if missing else "unreadable"):
-                built, dimensions, _ = self._episode.finite_vectors(name)
+                built, dimensions, *_ = self._episode.finite_vectors(name)
                 if names := self._episode.names(name):
                     self._result.names.setdefault(label, tuple(names[d] for d in dimensions))
                 # Where both are read from one array, it is one signal.
