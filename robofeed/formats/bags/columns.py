@@ -1,0 +1,157 @@
+"""Turn decoded messages into an array for each field, with a row for each message."""
+
+import math
+from collections.abc import Iterable
+from itertools import chain, pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from robofeed.formats.bags.shapes import Number, Opaque, Record, Sequence, Shape, Text
+from robofeed.images.frames import Array
+
+MOST_VALUES = 4096
+"""A field with more in one message, such as a point cloud's data, is no array."""
+NAME_FIELDS = ("name", "names", "joint_names", "child_frame_id")
+
+_TOO_LARGE = f"a message has over {MOST_VALUES:,} values in it"
+
+
+class Column(NamedTuple):
+    values: Array
+    kind: Literal["plain", "list", "names"] = "plain"
+    """`list`: its last axis is a list of any length. `names`: each row is a tuple of texts."""
+    names: tuple[str, ...] | None = None
+
+
+Columns = dict[str, Column | Opaque]
+"""By the field's path."""
+
+
+def to_columns(shape: Shape, values: list[Any], path: str = "") -> Columns:
+    """Lay out one field of some messages. What a message lacks is NaN."""
+    match shape:
+        case Opaque():
+            return {path: shape}
+        case Number(dtype):
+            return {path: Column(_numbers(values, dtype))}
+        case Text():
+            texts = [value or "" for value in values]
+            too_long = max(map(len, texts), default=0) > MOST_VALUES
+            return {path: Opaque(_TOO_LARGE) if too_long else Column(_objects(texts))}
+        case Record():
+            return _record(shape, values, path)
+        case Sequence():
+            return _sequence(shape, [() if value is None else value for value in values], path)
+
+
+def joined(batches: list[tuple[int, Columns]]) -> Columns:
+    """Join the columns of batches of messages, each given with its size, and empty the batches."""
+    if len(batches) == 1:
+        return batches[0][1]
+    total, result = sum(size for size, _ in batches), Columns()
+    for path in dict.fromkeys(path for _, batch in batches for path in batch):
+        start, found = 0, []
+        for size, batch in batches:
+            found += [(start, batch.pop(path))] if path in batch else []
+            start += size
+        result[path] = _join(total, found)
+    return result
+
+
+def _join(total: int, found: list[tuple[int, Column | Opaque]]) -> Column | Opaque:
+    if opaque := next((own for _, own in found if isinstance(own, Opaque)), None):
+        return opaque
+    columns = [(start, own) for start, own in found if isinstance(own, Column)]
+    # JSON that is null or empty throughout a batch says nothing of its kind.
+    columns = [(at, own) for at, own in columns if not _is_blank(own.values)] or columns[:1]
+    first, arrays = columns[0][1], [own.values for _, own in columns]
+    if len({(a.ndim, a.dtype.hasobject) for a in arrays}) > 1:
+        return Opaque("its values are of several kinds")
+    if any(own.names != first.names for _, own in columns):
+        return Opaque("its fields change")
+    if len({a.shape[1:] for a in arrays}) == 1 and sum(map(len, arrays)) == total:
+        return first._replace(values=np.concatenate(arrays))
+    shape = (total, *np.max([a.shape for a in arrays], axis=0)[1:])
+    values = blank(shape, np.result_type(*{a.dtype for a in arrays}))
+    for start, own in columns:
+        rows, *others = own.values.shape
+        values[start : start + rows, *map(slice, others)] = own.values
+    return first._replace(values=values)
+
+
+def blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Make an array of NaN that can hold values of this type; for text, of empty text."""
+    if dtype.hasobject:
+        return np.full(shape, "", object)
+    return np.full(shape, np.nan, dtype if dtype.kind == "f" else np.float64)
+
+
+def _is_blank(values: Array) -> bool:
+    return not values.size or (values.dtype.kind == "f" and bool(np.isnan(values).all()))
+
+
+def _record(shape: Record, values: list[Any], path: str) -> Columns:
+    columns = Columns()
+    for name, field in shape.fields.items():
+        if name != "frame_id":
+            inner = f"{path}.{name}" if path else name
+            columns |= to_columns(field, list(map(shape.getter(name), values)), inner)
+    real = all(isinstance(f, Number) and f.dtype.startswith("f") for f in shape.fields.values())
+    parts = [column.values for column in columns.values() if isinstance(column, Column)]
+    if real and len(parts) == len(shape.fields) > 1:  # A point, a vector or a quaternion.
+        return {path: Column(np.stack(parts, axis=1), names=tuple(shape.fields)), **columns}
+    return columns
+
+
+def _sequence(shape: Sequence, values: list[Any], path: str) -> Columns:
+    lengths = np.fromiter(map(len, values), np.int64, len(values))
+    if (longest := int(lengths.max(initial=0))) > MOST_VALUES:
+        return {path: Opaque(_TOO_LARGE)}
+    item = shape.item
+    if isinstance(item, Text):
+        return {path: Column(_tuples(values), "names")}
+    if isinstance(item, Number):
+        arrays = longest and all(isinstance(value, np.ndarray) for value in values)
+        flat = np.concatenate(values) if arrays else _numbers(list(chain(*values)), item.dtype)
+        return {path: Column(_rows(flat, lengths), "plain" if shape.fixed else "list")}
+    columns = Columns()
+    inside = f"{path}[:]" if isinstance(item, Record) else path
+    for inner, own in to_columns(item, list(chain(*values)), inside).items() if longest else ():
+        if isinstance(own, Opaque):
+            columns[inner] = own
+        elif not own.values.dtype.hasobject:
+            fits = longest * math.prod(own.values.shape[1:]) <= MOST_VALUES
+            rows = own._replace(values=_rows(own.values, lengths)) if fits else None
+            columns[inner] = rows or Opaque(_TOO_LARGE)
+        elif own.kind == "plain" and inner.removeprefix(f"{inside}.") in NAME_FIELDS:
+            edges = pairwise([0, *lengths.cumsum().tolist()])
+            columns[inner] = Column(_tuples(own.values[a:b] for a, b in edges), "names")
+    return columns
+
+
+def _rows(flat: Array, lengths: Array) -> Array:
+    """Cut values that lie end to end into rows, and pad the shorter ones with NaN."""
+    longest = int(lengths.max(initial=0))
+    shape = (len(lengths), longest, *flat.shape[1:])
+    if len(flat) == len(lengths) * longest:
+        return flat.reshape(shape)
+    rows = blank(shape, flat.dtype)
+    rows[np.arange(longest) < lengths[:, None]] = flat
+    return rows
+
+
+def _numbers(values: list[Any], dtype: str) -> Array:
+    try:
+        return np.array(values, dtype)
+    except OverflowError:  # ROS 1's `byte` has a sign, and ROS 2's has none.
+        return np.array(values, np.int16 if dtype == "uint8" else np.float64)
+
+
+def _objects(values: list[Any]) -> Array:
+    return np.fromiter(values, object, len(values))
+
+
+def _tuples(lists: Iterable[Iterable[str]]) -> Array:
+    known: dict[tuple[str, ...], tuple[str, ...]] = {}
+    return _objects([known.setdefault(own, own) for own in map(tuple, lists)])

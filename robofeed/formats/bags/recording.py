@@ -1,0 +1,298 @@
+"""One episode of a bag. Each array and camera has a row for each message of its topic."""
+
+import json
+import struct
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from robofeed.errors import DataError, marked, suggest
+from robofeed.formats.bags import topics
+from robofeed.formats.bags.bag import open_bag
+from robofeed.formats.bags.cameras import BAD_FRAME, CameraTopic
+from robofeed.formats.bags.decoders import Decoder, find_decoder
+from robofeed.formats.bags.definitions import MessageFiles, NotRead
+from robofeed.formats.bags.messages import Messages
+from robofeed.formats.bags.storage import Read
+from robofeed.formats.bags.table import STAMP_FIELDS, Table, read_table
+from robofeed.formats.base import (
+    ArrayInfo,
+    ColumnNames,
+    Conventions,
+    Entry,
+    Part,
+    Recording,
+    Stream,
+)
+from robofeed.formats.faults import Malformed, undecodable
+from robofeed.formats.video import PacketIndex
+from robofeed.images.frames import Array, Camera, Frame
+
+_CACHED_BYTES = 64 << 20
+_FIRST_MESSAGES = 256
+"""Of a bag's topic: they set the order of the joints for all its episodes."""
+
+Value = TypeVar("Value")
+
+
+def span_locator(start: int | None, stop: int | None) -> str:
+    """Spell an episode's first log time, and the one after its last."""
+    return ":".join("" if time is None else str(time) for time in (start, stop))
+
+
+class _Outline(NamedTuple):
+    """What is kept of a topic once its values are no longer cached."""
+
+    stream: Stream
+    arrays: dict[str, ArrayInfo] = {}
+    names: dict[str, tuple[str, ...]] = {}
+    left_out: dict[str, NotRead] = {}
+    """By the key of a field, or by the topic."""
+
+
+class _Lazy(Mapping[str, Value]):
+    """A mapping whose values, and perhaps keys, are found when they are asked for."""
+
+    def __init__(
+        self, keys: Callable[[], Iterator[str]], has: Callable[[str], bool], get: Callable[[str], Value]
+    ) -> None:
+        self._keys, self._has, self._get = keys, has, get
+
+    def __iter__(self) -> Iterator[str]:
+        return self._keys()
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return next(iter(self), None) is not None
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._has(key)
+
+    def __getitem__(self, key: str) -> Value:
+        if key not in self:
+            raise KeyError(key)
+        return self._get(key)
+
+
+class BagRecording(Recording):
+    """Decodes a topic when one of its keys is first asked for."""
+
+    def __init__(self, part: Part, entry: Entry, definitions: MessageFiles, recover: bool) -> None:
+        super().__init__(part, entry)
+        self._definitions, self._recover = definitions, recover
+        self._outlines: dict[str, _Outline] = {}
+        self._tables: OrderedDict[str, Table] = OrderedDict()
+        self._lock = threading.RLock()
+
+    @property
+    def origin(self) -> str:
+        path = self.part.file.path
+        return f"{path}, {self.entry.id.rpartition('/')[2]}" if self.entry.locator else path
+
+    @cached_property
+    def conventions(self) -> Conventions:
+        state = topics.state_topic(self._types)
+        return Conventions(self._messages.bag.layout, state and f"{state}.position")
+
+    @cached_property
+    def default_clock(self) -> str | None:
+        times = {topic: self._messages.located(topic)["time"] for topic in self._types}
+        return topics.default_clock(self._types, times)
+
+    @property
+    def steps(self) -> int:
+        return len(self.log_times(self.default_clock)) if self.default_clock else 0
+
+    def log_times(self, topic: str) -> Array:
+        own = self._camera_topic(topic)
+        rows = own.rows if isinstance(own, CameraTopic) else self._messages.rows[topic]
+        return self._messages.bag.topics[topic].rows["time"][rows.start : rows.stop].copy()
+
+    @property
+    def streams(self) -> Mapping[str, Stream]:
+        types = self._types
+        return _Lazy(types.__iter__, types.__contains__, lambda t: self._outline(t).stream)
+
+    @property
+    def arrays(self) -> Mapping[str, ArrayInfo]:
+        def keys() -> Iterator[str]:
+            plain = (topic for topic, type in self._types.items() if not topics.is_image(type))
+            return (key for topic in plain for key in self._outline(topic).arrays)
+
+        return _Lazy(keys, self.has_array, lambda key: self._outline_of(key).arrays[key])
+
+    def has_array(self, key: str) -> bool:
+        topic = self.topic_of(key)
+        if topic is None or topics.is_image(self._types[topic]):
+            return False
+        return key in self._outline(topic).arrays
+
+    def array(self, key: str) -> Array:
+        if not self.has_array(key):
+            raise self.missing(key)
+        topic = str(self.topic_of(key))
+        return self._table(topic).arrays[key[len(topic) + 1 :]].copy()
+
+    def column_names(self, key: str) -> ColumnNames | None:
+        names = self._outline_of(key).names.get(key) if self.has_array(key) else None
+        return ColumnNames(names) if names else None
+
+    def missing(self, key: str) -> DataError:
+        if (topic := self.topic_of(key)) is None:
+            cause = f"there is no message on the topic of '{key}'"
+            fault = self.fault(cause, suggest(key.partition(".")[0], self._types))
+        elif why := (own := self._outline(topic)).left_out.get(key) or own.left_out.get(topic):
+            fault = self.fault(f"'{key}' is not read: {why}", why.fix or "Use another key.")
+        else:
+            fault = self.fault(f"there is no array '{key}'", suggest(key, own.arrays))
+        return marked(fault, "missing_key", key)
+
+    @cached_property
+    def cameras(self) -> Mapping[str, Camera]:
+        found = (own.camera for own in self._cameras.values() if isinstance(own, CameraTopic))
+        return {camera.name: camera for camera in found}
+
+    def frame_count(self, camera: Camera) -> int:
+        return len(self._source(camera).rows)
+
+    def frame(self, camera: Camera, row: int) -> Frame:
+        try:
+            return self._source(camera).frame(row)
+        except (NotRead, *BAD_FRAME) as error:
+            raise undecodable(self, camera.key, row, error) from None
+
+    def packets(self, camera: Camera) -> tuple[Read, PacketIndex, Sequence[int]]:
+        """For a camera of video: how to read its packets, their index, and the frame of each row."""
+        footage = self._source(camera).footage
+        assert footage is not None
+        try:
+            return footage.read, footage.index(), footage.shown
+        except BAD_FRAME as error:
+            raise self.fault(f"a message on '{camera.key}' does not decode: {error}") from None
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """JSON text: each topic's type, why a topic or a field is not read, and any damage."""
+        made: dict[str, Callable[[], Mapping[str, str]]] = {
+            "topics": lambda: self._types,
+            "left_out": lambda: {
+                key: f"{why}. {why.fix}" if why.fix else f"{why}."
+                for topic in self._types
+                for key, why in self._outline(topic).left_out.items()
+            },
+            "recovered": lambda: self._messages.bag.damage,
+        }
+        return _Lazy(made.__iter__, made.__contains__, lambda name: json.dumps(made[name]()))
+
+    def verify(self) -> None:
+        if not self.entry.locator or self.entry.id.endswith("/episode_0"):  # Once for a bag.
+            self._messages.bag.verify()
+
+    @cached_property
+    def _messages(self) -> Messages:
+        bag = open_bag((self.part.file, *self.part.companions), self._recover)
+        start, _, stop = self.entry.locator.partition(":")
+        return Messages(bag, *(int(time) if time else None for time in (start, stop)))
+
+    @cached_property
+    def _types(self) -> dict[str, str]:
+        return {topic: self._messages.bag.topics[topic].type for topic in self._messages.rows}
+
+    def _decoder(self, topic: str) -> Decoder:
+        first = self._messages.one(topic, self._messages.rows[topic].start)
+        return find_decoder(self._messages.bag.topics[topic].channels, self._definitions, first)
+
+    @cached_property
+    def _cameras(self) -> dict[str, CameraTopic | NotRead]:
+        in_bag = self._messages.bag.topics.items()
+        names = topics.camera_names(name for name, own in in_bag if topics.is_image(own.type))
+        found: dict[str, CameraTopic | NotRead] = {}
+        for topic in (topic for topic in names if topic in self._types):
+            try:
+                found[topic] = CameraTopic(self._messages, topic, self._decoder(topic), names[topic])
+            except NotRead as why:
+                found[topic] = NotRead(str(why), why.fix)
+            except BAD_FRAME as error:
+                raise undecodable(self, topic, 0, error) from None
+        return found
+
+    def _camera_topic(self, topic: str) -> CameraTopic | NotRead | None:
+        return self._cameras[topic] if topics.is_image(self._types[topic]) else None
+
+    def _source(self, camera: Camera) -> CameraTopic:
+        own = self._cameras[camera.key]
+        assert isinstance(own, CameraTopic)
+        return own
+
+    def _outline_of(self, key: str) -> _Outline:
+        return self._outline(str(self.topic_of(key)))
+
+    def _outline(self, topic: str) -> _Outline:
+        with self._lock:
+            if topic not in self._outlines:
+                try:
+                    self._outlines[topic] = self._describe(topic)
+                except NotRead as why:
+                    left_out = {topic: NotRead(str(why), why.fix)}
+                    self._outlines[topic] = _Outline(Stream(self.log_times(topic)), {}, {}, left_out)
+            return self._outlines[topic]
+
+    def _describe(self, topic: str) -> _Outline:
+        log, own = self.log_times(topic), self._camera_topic(topic)
+        if isinstance(own, NotRead):
+            raise NotRead(str(own), own.fix)
+        if own:
+            stamps = self._frame_stamps(topic)
+            return _Outline(Stream(log, None if stamps is None else stamps[-len(log) :]))
+        table = self._table(topic)
+
+        def key(path: str) -> str:
+            return f"{topic}.{path}" if path else topic
+
+        return _Outline(
+            Stream(log, table.stamps, table.publishers),
+            {key(p): ArrayInfo(v.shape, v.dtype.name) for p, v in table.arrays.items()},
+            {key(path): names for path, names in table.names.items()},
+            {key(path): NotRead(cause) for path, cause in table.left_out.items()},
+        )
+
+    def _frame_stamps(self, topic: str) -> Array | None:
+        decoder, messages = self._decoder(topic), self._messages
+        try:
+            if decoder.stamp:
+                return np.fromiter(map(decoder.stamp, messages.every(topic, head=True)), np.int64)
+            return read_table(decoder, messages.every(topic), only=STAMP_FIELDS).stamps
+        except (Malformed, struct.error) as error:
+            raise self._damaged(topic, error) from None
+
+    def _table(self, topic: str) -> Table:
+        with self._lock:
+            table = self._tables.pop(topic, None) or self._read_table(topic)
+            self._tables[topic] = table
+            sizes = [sum(a.nbytes for a in own.arrays.values()) for own in self._tables.values()]
+            while len(sizes) > 1 and sum(sizes) > _CACHED_BYTES:
+                self._tables.popitem(last=False)
+                del sizes[0]
+            return table
+
+    def _read_table(self, topic: str) -> Table:
+        decoder, bag = self._decoder(topic), self._messages.bag
+
+        def usual_joints() -> tuple[str, ...]:
+            if not self._messages.rows[topic].start:
+                return ()
+            return read_table(decoder, bag.read(bag.topics[topic].rows[:_FIRST_MESSAGES])).joints
+
+        try:
+            return read_table(decoder, self._messages.every(topic), usual_joints=usual_joints)
+        except Malformed as error:
+            raise self._damaged(topic, error) from None
+
+    def _damaged(self, topic: str, error: Exception) -> DataError:
+        return marked(self.fault(f"on '{topic}', {error}"), "unreadable", topic)
