@@ -31,12 +31,12 @@ def takes(count: int, seed: int, *, swap_channels: bool = False) -> Iterator[Dem
             states.append(joints)
             actions.append(_GAIN * (goal - joints))
             joints = joints + actions[-1] + rng.normal(0, 0.01, 2)
-        views = [_views(state, _points(goal)[-1]) for state in states]
+        views = [_views(state, arm_points(goal)[-1]) for state in states]
         frames = {name: [_jpeg(view[name], swap_channels) for view in views] for name in views[0]}
         yield DemoEpisode(np.array(states, "f4"), np.array(actions, "f4"), frames, _INSTRUCTION)
 
 
-def _points(joints: Array) -> Array:
+def arm_points(joints: Array) -> Array:
     """Return the positions of base, elbow and hand."""
     angles = np.cumsum(joints)
     links = np.array(_LINKS)[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
@@ -44,7 +44,7 @@ def _points(joints: Array) -> Array:
 
 
 def _views(joints: Array, ball: Array) -> dict[str, Image.Image]:
-    points = _points(joints)
+    points = arm_points(joints)
     return {
         "cam_high": _render(points, ball, centre=np.array([0, 0.35]), span=2.0),
         "cam_wrist": _render(points, ball, centre=points[-1], span=1.0),

@@ -1,11 +1,13 @@
 """Write generated episodes in ALOHA's HDF5 layout and as RLDS."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from robofeed.formats.base import NAMES_ATTRIBUTE
 from robofeed.formats.rlds import tfds
 from robofeed.formats.writing.values import TEXT, Kind
 from robofeed.images.frames import Array, frame_size, sniff_codec
@@ -21,6 +23,9 @@ class DemoEpisode(NamedTuple):
     action: Array
     frames: Mapping[str, Sequence[bytes] | Array]
     instruction: str = ""
+    names: Sequence[str] = ()
+    """Of the columns of both the state and the action."""
+    control_hz: float | None = None
 
 
 def write_aloha(folder: Path, takes: Iterable[DemoEpisode]) -> None:
@@ -33,6 +38,11 @@ def write_aloha(folder: Path, takes: Iterable[DemoEpisode]) -> None:
             root["observations/qpos"], root["action"] = take.state, take.action
             if take.instruction:
                 root["instruction"] = take.instruction
+            if take.names:
+                names = dict.fromkeys(("observations/qpos", "action"), take.names)
+                root.attrs[NAMES_ATTRIBUTE] = json.dumps(names)
+            if take.control_hz:
+                root.attrs["control_hz"] = take.control_hz
             for camera, frames in take.frames.items():
                 rows = frames if isinstance(frames, np.ndarray) else _padded(frames)
                 chunks = (1, *rows.shape[1:])
