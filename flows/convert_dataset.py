@@ -45,7 +45,7 @@ def convert_dataset(
         recipe: The recipe that source is read through, or one for each source.
         format: The format to look for in source; by default it is detected.
         merge: Further recordings for the destination of source.
-        to: store, hdf5, rlds, lerobot, lerobot-v2.1, vla or step-lmdb.
+        to: store, hdf5, rlds, lerobot, lerobot-v2.1, vla, step-lmdb or zarr.
         frames: keep, lossless, jpeg, link, av1 or h264; by default as the store has them.
         quality: Of jpeg, av1 or h264, from 1 to 100.
         resize: The size to store every frame at, as HEIGHTxWIDTH.

@@ -16,6 +16,7 @@ TARGETS = {
     "lerobot-v2.1": ("lerobot", "LeRobot2"),
     "vla": ("vla", "Vla"),
     "step-lmdb": ("step_lmdb", "StepLmdb"),
+    "zarr": ("zarr", "Zarr"),
 }
 """The package and class of each."""
 
