@@ -18,6 +18,8 @@ from robofeed.formats.store.manifest import Manifest
 from robofeed.profile import DatasetSettings, Profile, expand_exclude
 from robofeed.recipes.model import RecipeSource, load_recipe
 from robofeed.recipes.spaces import load_space
+from robofeed.support.remote.commits import commits_of, keep_to
+from robofeed.support.remote.connections import HUB
 from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.sources import Folder
 
@@ -49,6 +51,7 @@ def profile_for_path(
 
 def search_root(profile: Profile) -> list[DetectedDataset]:
     """Detect the datasets below the root, but for copies that would count an episode twice."""
+    _keep_to_run_commits(profile)
     if not profile.root or (profile.only_named and all(d.path for d in profile.datasets)):
         return []
     root = as_path(profile.root)
@@ -69,6 +72,7 @@ def match_settings(
     profile: Profile, found: Sequence[DetectedDataset], gone: Mapping[str, Path] | None = None
 ) -> list[DatasetSpec]:
     """Pair datasets with their entries in the profile. `gone` are those that only a store has."""
+    _keep_to_run_commits(profile)
     below = {dataset.name: dataset.path for dataset in found} | dict(gone or {})
     detected = {dataset.path: dataset for dataset in found}
     others = [(dataset.name, dataset.path) for dataset in found] + list((gone or {}).items())
@@ -158,7 +162,23 @@ def _spec(profile: Profile, settings: DatasetSettings, name: str, path: Path) ->
     shared = {"recipe": recipe, "exclude": (*profile.exclude, *settings.exclude)}
     settle = profile.ingest.settle if profile.ingest else None
     settings = settings.model_copy(update=shared)
-    return DatasetSpec(name, path, settings, profile.space, profile.val_fraction, settle)
+    return DatasetSpec(
+        name, path, settings, profile.space, profile.val_fraction, settle, profile=profile
+    )
+
+
+def hub_commits(profile: Profile) -> dict[str, str]:
+    """Give the commit at which each of a profile's datasets on the Hub has been read."""
+    return commits_of(_paths(profile))
+
+
+def _paths(profile: Profile) -> list[str]:
+    return [path for path in (profile.root, *(d.path for d in profile.datasets)) if path]
+
+
+def _keep_to_run_commits(profile: Profile) -> None:
+    if profile.frozen and any(path.startswith(HUB) for path in _paths(profile)):
+        keep_to(RUN_EPISODES.read(as_path(profile.frozen))[1].get("revisions", {}))
 
 
 def _as_frozen(specs: Sequence[DatasetSpec], file: Path) -> list[DatasetSpec]:

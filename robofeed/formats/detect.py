@@ -20,6 +20,7 @@ from robofeed.formats.step_records import StepRecordsFormat
 from robofeed.formats.store import StoreFormat
 from robofeed.formats.vla import VlaFormat
 from robofeed.formats.zarr import ENDS, ZarrFormat, ZippedZarrFormat
+from robofeed.support.remote.connections import HUB
 from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.sources import File, Folder, natural_key
 
@@ -151,9 +152,10 @@ def _top(path: Path) -> Folder:
     if (folder.files or folder.folders) if is_url(path) else path.is_dir():
         return folder
     if is_url(path) and not path.is_file():
-        raise NoRecordings(
-            f"{path}: there is no such key, and none below it.", fix="Check the path."
-        )
+        fix = "Check the path."
+        if str(path).startswith("hf://") and not str(path).startswith(HUB):
+            fix = f"For a dataset of the Hub, write {str(path).replace('hf://', HUB)}."
+        raise NoRecordings(f"{path}: there is no such key, and none below it.", fix=fix)
     return Folder(path.parent, only=File.at(path))
 
 

@@ -38,7 +38,11 @@ class FsspecService(Service):
         return _object(key, info)
 
     def objects(self, prefix: str) -> list[Object]:
-        found = self.request(prefix, partial(self._files.find, self._root + prefix, detail=True))
+        find = partial(self._files.find, self._root + prefix, detail=True)
+        try:
+            found = self.request(prefix, find)
+        except FileNotFoundError:  # Some schemes raise this where most list nothing.
+            return []
         keys = {name.removeprefix(self._root): info for name, info in found.items()}
         return [_object(key, info) for key, info in keys.items() if key.startswith(prefix)]
 

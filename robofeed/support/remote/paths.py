@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import IO, cast
 
 from robofeed.errors import UsageError
-from robofeed.support.remote.connections import service_for, split_url
+from robofeed.support.remote.connections import HUB, service_for, split_url
 from robofeed.support.remote.reading import RemoteFile, Stream
 from robofeed.support.remote.service import Object
 
@@ -70,6 +70,8 @@ class Url:
 
     @property
     def name(self) -> str:
+        if self.bucket.startswith(HUB) and not self.key:  # The same at every revision.
+            return self.bucket.partition("@")[0].rpartition("/")[2]
         return str(self).rpartition("/")[2]
 
     @property
