@@ -1,13 +1,13 @@
 description: ALOHA in HDF5, with its values as recorded.
 widths: {observations/qpos: 14, action: 14}
 state:
-  - {key: observations/qpos, columns: 0:6, place: left_arm_joints}
-  - {key: observations/qpos, columns: 6, place: left_gripper}
-  - {key: observations/qpos, columns: 7:13, place: right_arm_joints}
-  - {key: observations/qpos, columns: 13, place: right_gripper}
+  - {key: observations/qpos, columns: 0:6, place: left_arm_joints, kind: absolute}
+  - {key: observations/qpos, columns: 6, place: left_gripper, kind: gripper}
+  - {key: observations/qpos, columns: 7:13, place: right_arm_joints, kind: absolute}
+  - {key: observations/qpos, columns: 13, place: right_gripper, kind: gripper}
 action:
-  - {key: action, columns: 0:6, place: left_arm_joints}
-  - {key: action, columns: 6, place: left_gripper}
-  - {key: action, columns: 7:13, place: right_arm_joints}
-  - {key: action, columns: 13, place: right_gripper}
+  - {key: action, columns: 0:6, place: left_arm_joints, kind: absolute}
+  - {key: action, columns: 6, place: left_gripper, kind: gripper}
+  - {key: action, columns: 7:13, place: right_arm_joints, kind: absolute}
+  - {key: action, columns: 13, place: right_gripper, kind: gripper}
 cameras: {exterior: cam_high, right_wrist: cam_right_wrist, left_wrist: cam_left_wrist}

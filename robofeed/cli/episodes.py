@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import logging
+from pathlib import Path
 from typing import Any
 
 from robofeed.cli import flags, running
 from robofeed.support import console
-from robofeed.support.text import Table
+from robofeed.support.text import Table, counted
+
+_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_decisions(parser)
     parser.add_argument("--split", help="the split of PATH to keep (default: all)")
     flags.add_json(parser)
+    parser.add_argument(
+        "--openpi-ranges",
+        metavar="FILE",
+        help="also write the kept steps as the `filter_dict_path` of openpi's DROID loader",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -44,6 +53,13 @@ def run(options: argparse.Namespace) -> int:
             if rows:  # A store may have been emptied by a rename.
                 console.print_table(_table(name, rows))
     outcomes.raise_if_failed()
+    if options.openpi_ranges:
+        from robofeed.data.mixture import Mixture
+        from robofeed.data.ranges import write_openpi_ranges
+
+        specs, file = Mixture(profile).datasets, Path(options.openpi_ranges)
+        count = write_openpi_ranges(specs, file, options.n_workers)
+        _log.info("Wrote the kept steps of %s to %s.", counted(count, "episode"), file)
     return 0
 
 

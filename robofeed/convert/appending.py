@@ -44,22 +44,27 @@ def only_new(
 ) -> list[EpisodeTable]:
     """Drop the episodes that the export has: those of the same id, state and action."""
     ids = [origin.partition("/")[2] for origin in origins]
-    work, faults = partial(_digest, target), Faults()
+    work, faults = partial(_digests, target), Faults()
     had: Counter[tuple[str, str]] = Counter()
-    for id, (ref, digest, fault, _) in zip(ids, visit(export, work, n_workers), strict=True):
-        had[id, digest] += 1
+    for id, (ref, digests, fault, _) in zip(ids, visit(export, work, n_workers), strict=True):
+        had.update((id, digest) for digest in digests or ())
         faults |= {ref.row: fault} if fault else {}
     raise_faults(faults)
     left = []
     for table in tables:
         new = []
-        for ref, digest, _, dropped in visit(table, work, n_workers):  # Planning reports faults.
-            if had[ref.entry.id, digest]:
-                had[ref.entry.id, digest] -= 1
+        for ref, digests, _, dropped in visit(table, work, n_workers):  # Planning reports faults.
+            own = Counter((ref.entry.id, digest) for digest in digests or ())
+            if own and all(had[key] >= count for key, count in own.items()):
+                had.subtract(own)
             elif not dropped:
                 new.append(ref.row)
         left.append(table.only(new))
     return [table for table in left if len(table)]
+
+
+def _digests(target: Target, episode: EpisodeReader) -> list[str]:
+    return [_digest(target, segment) for segment in episode.segments()]
 
 
 def _digest(target: Target, episode: EpisodeReader) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from robofeed.data.names import Names
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.vectors import Field
-from robofeed.formats.base import NAMES_ATTRIBUTE, as_text
+from robofeed.formats.base import NAMES_ATTRIBUTE, STEP_INSTRUCTIONS, as_text
 from robofeed.formats.lerobot import language
 from robofeed.formats.lerobot.recording import LeRobotRecording
 from robofeed.formats.writing.base import Target
@@ -19,7 +19,6 @@ from robofeed.formats.writing.values import Kind, as_utf8, normalised
 from robofeed.images.frames import Array, Camera
 from robofeed.recipes.columns import count_columns, pick_columns, recorded_names
 from robofeed.recipes.instructions import has_lerobot_tasks
-from robofeed.recipes.model import Piece
 
 if TYPE_CHECKING:
     from robofeed.formats.lerobot.packets import VideoKind
@@ -31,6 +30,8 @@ _OF_THE_OLD_FILE = ("compress", "compress_len")
 
 
 _LARGE_ROW = 1024
+_REGROUPING = {"key", "columns", "place", "names", "kind"}
+"""The keys of a piece that change no value."""
 
 Written = tuple[Literal["arrays", "attributes", "cameras"], str]
 """A section of a schema, and a key in it."""
@@ -73,6 +74,7 @@ class KeyMapping:
         self._episode = episode
         self._recording = episode.recording
         self._target = target
+        self._relabelled = bool(episode.decision and episode.decision.instruction is not None)
         self._fields: dict[str, Field] = {}
         self._arrays: dict[str, str] = {}
         self._attributes: dict[str, Any] = {}
@@ -159,6 +161,8 @@ class KeyMapping:
         if key in self._fields:
             return normalised(self._episode.vectors(self._fields[key]).placed())
         values = self._episode.at_steps(self._arrays[key])
+        if self._relabelled and self._arrays[key] in STEP_INSTRUCTIONS and values.ndim == 1:
+            values = np.array(self._episode.instructions, object)
         if key in language.COLUMNS and self._target.keeps_lerobot:
             timed = self._recording.has_array("timestamp") and len(values)
             start = float(self._episode.at_steps("timestamp").flat[0]) if timed else 0
@@ -170,13 +174,13 @@ class KeyMapping:
         return normalised(values)
 
     def _map_cameras(self) -> None:
-        roles = self._episode.roles
+        roles = self._episode.sampled_cameras if self._episode.alignment else self._episode.roles
         for name, camera in roles.items():
             self._episode.camera_rows(camera)  # Refuses a camera that lacks frames.
             colours = sum(not other.depth for other in self.cameras.values())
             key = self._target.camera_key(name.replace("/", "_"), camera, colours)
             if self._target.keeps_camera_keys and name == camera.name and "/" not in camera.key:
-                key = camera.key
+                key = self._recording.cameras[name].key  # A decision may have swapped its frames.
             key = self._target.camera_keys.get(name, key)
             while key in self.cameras:
                 key += "_"
@@ -217,8 +221,11 @@ class KeyMapping:
         pieces, info = getattr(self._episode.recipe, name), self._recording.arrays.get(key)
         if not info or len(info.shape) != 2 or info.shape[0] != self._recording.steps:
             return []
-        plain = (Piece(key=key, columns=p.columns, place=p.place, names=p.names) for p in pieces)
-        if self._episode.space is not None or tuple(plain) != pieces or info.shape[1] < 0:
+        plain = all(
+            p.key == key and p.model_dump(exclude_defaults=True).keys() <= _REGROUPING
+            for p in pieces
+        )
+        if self._episode.space is not None or not plain or info.shape[1] < 0:
             return []
         columns = [c for p in pieces for c in pick_columns(self._recording, p, info.shape[1])]
         by_name = any(piece.picks_by_name for piece in pieces)
@@ -233,7 +240,10 @@ class KeyMapping:
             taken.add(target.instruction_key)
         once = {key: value for key, value in recording.attributes.items() if key not in remade}
         rowless: dict[str, str] = {}
-        for key, info in recording.arrays.items():
+        if alignment := self._episode.alignment:
+            for topic in sorted(recording.streams.keys() - {t.topic for t in alignment.tracks}):
+                self._note("Left out, as the recipe does not use these topics", topic)
+        for key, info in () if alignment else recording.arrays.items():
             if key in replaced or key in remade:
                 continue
             rows = info.shape[0] if info.shape else None
@@ -277,7 +287,7 @@ class KeyMapping:
 
     def _is_the_instruction(self, key: str, value: Any) -> bool:
         named = key in ("instruction", "inst") and np.size(value) == 1
-        return named and as_text(value) == self._episode.instruction
+        return named and (self._relabelled or as_text(value) == self._episode.instruction)
 
     def _free(self, place: Written, taken: set[str]) -> Written:
         """Reserve a key, renaming it if it collides with another key or group."""
@@ -296,7 +306,7 @@ class KeyMapping:
         return section, key
 
     def _note_spare_row(self, key: str, rows: int, only_if: Written | None) -> None:
-        if rows > self._recording.steps:
+        if rows > self._recording.steps and not self._episode.alignment:
             self._note("Written without the row after the last step", key, only_if)
 
     def _note(self, what: str, key: str, only_if: Written | None = None) -> None:

@@ -21,11 +21,13 @@ from robofeed.formats.writing.base import COPY, PACKETS, Plan, Schema, Target
 from robofeed.images import frames as codecs
 from robofeed.images.frames import Camera
 from robofeed.images.recoding import JPEG_QUALITY, Frames
+from robofeed.support.files import digest, hash_text
 
 LOSSY = ("jpeg", "av1", "h264")
 _MOST_NAMED = 12
 
 Note = merging.Note
+_Described = tuple[int, tuple[str, ...], float | None, Outline, int, dict[str, int], bool]
 
 
 class ExportEpisode(NamedTuple):
@@ -177,9 +179,11 @@ def _with_tasks_and_meta(
     return replace(plan, tasks=tasks, renumbering=renumbering, inheritance=inheritance)
 
 
-def _describe(
-    target: Target, frames: Frames, episode: EpisodeReader
-) -> tuple[int, tuple[str, ...], float | None, Outline, int, dict[str, int], bool]:
+def _describe_segments(target: Target, frames: Frames, episode: EpisodeReader) -> list[_Described]:
+    return [_describe(target, frames, segment) for segment in episode.segments()]
+
+
+def _describe(target: Target, frames: Frames, episode: EpisodeReader) -> _Described:
     mapped, recording = KeyMapping(episode, target), episode.recording
     tasks, outline = tuple(dict.fromkeys(mapped.tasks())), mapped.outline()
     sizes = {}
@@ -197,7 +201,9 @@ def _describe(
             if run.has_sound:
                 outline.notes.append(Remark("Written without the sound of", camera.name, None))
     hint = source_hint(recording.part, recording.entry, recording.linked_files())
-    trimmed = len(episode) != recording.steps
+    if effects := episode.decision and episode.decision.effects():
+        hint = hash_text(digest(effects), hint)
+    trimmed = len(episode) != recording.steps or bool(effects)
     return len(episode), tasks, episode.control_hz, outline, hint, sizes, trimmed
 
 
@@ -213,13 +219,18 @@ def _look(
     outlines: dict[str, Outline] = {}
     for number, table in enumerate(tables):
         earlier = appending and not number
-        work = partial(_describe, target, Frames() if earlier else frames)
-        for ref, described, fault, dropped in visit(table, work, n_workers):
-            if fault or dropped:
-                faults += [fault] if fault else []
-            elif not (source := ExportEpisode(*described, table.name, number, ref, earlier)).steps:
-                note("Left out, having no steps", ref.entry.id)
-            else:
+        work = partial(_describe_segments, target, Frames() if earlier else frames)
+        for whole, segments, fault, _ in visit(table, work, n_workers):
+            faults += [fault] if fault else []
+            for segment, described in enumerate(segments or ()):
+                ref = whole
+                if len(segments) > 1:
+                    note("Written as an episode for each range between its cuts", ref.entry.id)
+                    ref = whole._replace(options=replace(whole.options, segment=segment))
+                source = ExportEpisode(*described, table.name, number, ref, earlier)
+                if not source.steps:
+                    note("Left out, having no steps", ref.entry.id)
+                    continue
                 shared = outlines.setdefault(repr(source.outline), source.outline)
                 sources.append(source._replace(outline=shared))
     if faults:

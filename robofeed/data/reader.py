@@ -65,6 +65,23 @@ class EpisodeReader:
         own = (self.recorded_hz if self.alignment else self._own_hz) if self.rate else None
         return with_recipe(timeline, self.recording, self.recipe, own, self.rate)
 
+    def segment(self, number: int) -> "EpisodeReader":
+        """Give one of the segments between its cuts as an episode of its own."""
+        part = EpisodeReader(
+            self.recording, self.recipe, self.space, self.decision, self.rate, self.extras
+        )
+        if number >= len(segments := self.timeline.uncut()):
+            raise self.fault("it has changed since it was measured", "Run again.")
+        steps, own = np.arange(len(self)), segments[number]
+        part.alignment = self.alignment
+        part.timeline = self.timeline.where((own.start <= steps) & (steps < own.stop))
+        return part
+
+    def segments(self) -> "list[EpisodeReader]":
+        """Give the episode itself if it has no cut, and else each of its segments."""
+        cuts = len(self.timeline.cuts)
+        return [self.segment(number) for number in range(cuts + 1)] if cuts else [self]
+
     @cached_property
     def alignment(self) -> Alignment | None:
         """For a bag: how the topics in use line up."""
@@ -79,8 +96,8 @@ class EpisodeReader:
             usual = getattr(self.recording.conventions, field)
             pieces = getattr(self.recipe, field) or ()
             uses += [Use(p.key, p) for p in pieces] or ([Use(usual)] if usual else [])
-        chosen, still = self.recipe.cameras is not None, self.recipe.trim_still_start
-        cameras = [camera.key for camera in self.roles.values() if chosen or not camera.depth]
+        still = self.recipe.trim_still_start
+        cameras = [camera.key for camera in self.sampled_cameras.values()]
         return [*uses, *map(Use, [*cameras, *self.extras, *([still.key] if still else [])])]
 
     def times(self, key: str) -> Array | None:
@@ -195,7 +212,7 @@ class EpisodeReader:
         """Give the array of which a field is just some columns, in any order, if there is one."""
         if (pieces := getattr(self.recipe, field)) is None:
             return str(getattr(self.recording.conventions, field))
-        plain = pieces[0].model_fields_set <= {"key", "columns"}
+        plain = pieces[0].model_fields_set <= {"key", "columns", "kind"}
         return str(pieces[0].key) if plain and len(pieces) == 1 else None
 
     def check_order(self, field: Field, usual: Names | None) -> None:
@@ -265,6 +282,12 @@ class EpisodeReader:
         return {
             role: self._arranged(self.recorded_camera(c.name), c) for role, c in choices.items()
         }
+
+    @property
+    def sampled_cameras(self) -> dict[str, Camera]:
+        """The cameras that go into samples: those that the recipe maps, or all but depth."""
+        chosen = self.recipe.cameras is not None
+        return {role: camera for role, camera in self.roles.items() if chosen or not camera.depth}
 
     def camera(self, name: str) -> Camera:
         """Find a camera by its role, name or key."""

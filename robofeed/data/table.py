@@ -42,6 +42,8 @@ class ReadOptions:
     extras: tuple[str, ...] = ()
     decision: Decision | None = None
     """Set only in the options of one row."""
+    segment: int | None = None
+    """Read only this one of the episode's uncut segments, as an export does."""
 
     @property
     def tests_content(self) -> bool:
@@ -86,7 +88,8 @@ class EpisodeRef(NamedTuple):
 
     def open(self) -> EpisodeReader:
         own, recording = self.options, self.part.read(self.entry)
-        return EpisodeReader(recording, own.recipe, own.space, own.decision, own.rate, own.extras)
+        whole = EpisodeReader(recording, own.recipe, own.space, own.decision, own.rate, own.extras)
+        return whole if own.segment is None else whole.segment(own.segment)
 
 
 @dataclass(frozen=True)

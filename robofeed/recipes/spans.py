@@ -28,6 +28,8 @@ def piece_spans(pieces: Iterable[tuple[Piece, int]]) -> tuple[Span, ...]:
     spans, start = [], 0
     for piece, width in pieces:
         form = piece.rotation.target if piece.rotation and not piece.apply else None
+        if width == 6 and (piece.place or "").endswith("rotation_6d"):
+            form = "6d"
         spans.append(Span(start, start + width, piece.kind, form, piece.key))
         start += width
     return tuple(spans)

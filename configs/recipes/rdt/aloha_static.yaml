@@ -2,12 +2,12 @@ description: Static ALOHA, as RDT's step records.
 control_hz: 50
 widths: {qpos: 14, qvel: 14}
 state:
-  - {key: qpos, columns: 0:6, place: left_arm_joints}
-  - {key: qpos, columns: 6, place: left_gripper}
-  - {key: qpos, columns: 7:13, place: right_arm_joints}
-  - {key: qpos, columns: 13, place: right_gripper}
-  - {key: qvel, columns: 0:6, place: left_arm_joint_velocities}
-  - {key: qvel, columns: 7:13, place: right_arm_joint_velocities}
+  - {key: qpos, columns: 0:6, place: left_arm_joints, kind: absolute}
+  - {key: qpos, columns: 6, place: left_gripper, kind: gripper}
+  - {key: qpos, columns: 7:13, place: right_arm_joints, kind: absolute}
+  - {key: qpos, columns: 13, place: right_gripper, kind: gripper}
+  - {key: qvel, columns: 0:6, place: left_arm_joint_velocities, kind: velocity}
+  - {key: qvel, columns: 7:13, place: right_arm_joint_velocities, kind: velocity}
 action: {from: state, shift: 1, pad: edge}
 cameras: {exterior: cam_high, right_wrist: cam_right_wrist, left_wrist: cam_left_wrist}
 instruction: instruction

@@ -2,8 +2,8 @@ description: RoboSet, on a Franka, as RDT's step records.
 control_hz: 5
 widths: {qpos: 7, qpos_gripper: 1}
 state:
-  - {key: qpos, place: right_arm_joints}
-  - {key: qpos_gripper, place: right_gripper}
+  - {key: qpos, place: right_arm_joints, kind: absolute}
+  - {key: qpos_gripper, place: right_gripper, kind: gripper}
 action: {from: state, shift: 1, pad: edge}
 cameras: {exterior: rgb_top, right_wrist: rgb_right, left_wrist: rgb_left}
 exclude: "*set_1[0-7]*"  # These sets hold failed attempts.

@@ -2,12 +2,13 @@ description: UTokyo PR2, on a table top.
 control_hz: 10
 widths: {observation/state: 7}
 state:
-  - {key: observation/state, columns: 0:3, scale: 0.001, place: right_position}
+  - {key: observation/state, columns: 0:3, scale: 0.001, place: right_position, kind: absolute}
   - key: observation/state
     columns: 3:6
     rotation: {from: euler_xyz, to: 6d}
     place: right_rotation_6d
-  - {key: observation/state, columns: 6, scale: 1/86.12126922607422, place: right_gripper}
+    kind: absolute
+  - {key: observation/state, columns: 6, scale: 1/86.12126922607422, place: right_gripper, kind: gripper}
 action: {from: state, shift: 1, pad: edge}
 cameras: {exterior: image}
 instruction: language_instruction
