@@ -20,6 +20,7 @@ COMMANDS = {
     "inspect": "Say what a dataset, a store or a buffer holds.",
     "episodes": "List every episode, kept or not, with the reason.",
     "check": "Find the faults in a dataset or a store.",
+    "review": "Watch episodes in a browser, and keep, drop, trim or relabel them.",
     "stats": "Compute normalisation statistics.",
     "convert": "Convert datasets into the LMDB store, or into another format.",
     "refill": "Fill the shuffle buffer, then keep replacing what the trainer has drawn.",

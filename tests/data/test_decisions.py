@@ -36,7 +36,8 @@ def test_the_loader_the_statistics_and_the_list_agree(tmp_path, feed):
 
     decide(
         tmp_path,
-        "episodes:\n  wipe/*: {keep: [[1, 4], [9, 15]], tags: night}\n  episode_2.hdf5: {tags: [night, blurred]}\n",
+        "episodes:\n  wipe/*: {keep: [[1, 4], [9, 15]], tags: night}\n"
+        "  episode_2.hdf5: {tags: [night, blurred]}\n",
     )
     assert lab.counted() == [1, 2, 3, 4]  # The store had kept the dropped one.
     assert lab.episodes()["wipe/episode_0.hdf5"]["steps"] == 9
