@@ -185,7 +185,8 @@ def _fill(
 
 def _size(table: EpisodeTable) -> int:
     files = {file for ref in table for file in (ref.part.file, *ref.part.companions)}
-    return sum(max(file.size, 0) for file in files)
+    listed = sum(max(file.size, 0) for file in files)
+    return max(listed, sum(ref.part.episode_bytes for ref in table))  # Zarr lists no chunks.
 
 
 def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:

@@ -12,7 +12,7 @@ import numpy as np
 import zstandard
 
 from robofeed.errors import DataError, marked
-from robofeed.formats.bags import mcap_file, ros1, sqlite
+from robofeed.formats.bags import MCAP_MAGIC, mcap_file, ros1, sqlite
 from robofeed.formats.bags.storage import (
     CUT_OFF,
     ZSTD_MAGIC,
@@ -31,8 +31,9 @@ from robofeed.support.sources import File, reading
 _RECOVER_FIX = (
     "To read the whole messages that it holds, put `recover: true` in the recipe. Or `exclude` it."
 )
+_NO_METADATA = "its folder has no whole metadata.yaml, so the recording was cut off by a crash"
 _ROWS_AT_ONCE = 4096
-_MAGICS = (ros1.MAGIC, mcap_file.MAGIC, sqlite.MAGIC)
+_MAGICS = (ros1.MAGIC, MCAP_MAGIC, sqlite.MAGIC)
 
 
 class Topic(NamedTuple):
@@ -49,7 +50,7 @@ class Topic(NamedTuple):
 class Bag:
     """Knows where every message is, and holds none. Topics with no message are left out."""
 
-    def __init__(self, files: tuple[File, ...], recover: bool) -> None:
+    def __init__(self, files: tuple[File, ...], recover: bool, unfinished: bool) -> None:
         self.files = files
         self.damage: dict[str, str] = {}
         """What is wrong with each file whose messages were recovered, by its name."""
@@ -59,10 +60,11 @@ class Bag:
         for number, file in enumerate(files):
             with _explaining(file):
                 self._storages.append(storage := _open(file))
-                if storage.damage and not recover:
-                    raise DataError(f"{file.path}: {storage.damage}.", fix=_RECOVER_FIX)
-                if storage.damage:
-                    self.damage[file.name] = storage.damage
+                damage = storage.damage or (unfinished and file is files[-1] and _NO_METADATA)
+                if damage and not recover:
+                    raise DataError(f"{file.path}: {damage}.", fix=_RECOVER_FIX)
+                if damage:
+                    self.damage[file.name] = damage
                 ids, rows = storage.locate()
                 rows["file"] = number
                 by_topic = defaultdict(list)
@@ -106,10 +108,10 @@ _in_use: weakref.WeakValueDictionary[object, Bag] = weakref.WeakValueDictionary(
 
 
 @lru_cache(maxsize=2)
-def open_bag(files: tuple[File, ...], recover: bool) -> Bag:
+def open_bag(files: tuple[File, ...], recover: bool, unfinished: bool) -> Bag:
     """Index a bag, once for all its episodes that a process reads together or in a row."""
-    if (bag := _in_use.get((files, recover))) is None:
-        bag = _in_use[files, recover] = Bag(files, recover)
+    if (bag := _in_use.get(key := (files, recover, unfinished))) is None:
+        bag = _in_use[key] = Bag(*key)
     return bag
 
 
@@ -140,7 +142,7 @@ def _by_magic(read: Read, size: int, file: File, copy: str | None) -> Storage:
         return ros1.Ros1File(read, size)
     if start.startswith(sqlite.MAGIC):
         return sqlite.SqliteFile(read, size, file, copy)
-    if start.startswith(mcap_file.MAGIC):
+    if start.startswith(MCAP_MAGIC):
         return mcap_file.McapFile(read, size)
     if any(magic.startswith(start) for magic in _MAGICS):
         storage = mcap_file.McapFile(read, size)  # It ends before it says what it is.

@@ -125,10 +125,10 @@ class ChunkedFile(ABC):
 
     def verify(self) -> None:
         for number, block in enumerate(self._blocks):
-            if block.crc and block.length is not None:
-                if zlib.crc32(self._bytes(number, 0, block.length)) != block.crc:
-                    cause = f"the chunk at byte {block.start:,} does not match its checksum"
-                    raise Malformed(cause, "checksum")
+            length = block.length
+            if block.crc and length and zlib.crc32(self._bytes(number, 0, length)) != block.crc:
+                cause = f"the chunk at byte {block.start:,} does not match its checksum"
+                raise Malformed(cause, "checksum")
 
     def _bytes(self, block: int, offset: int, size: int) -> bytes:
         own = self._blocks[block]

@@ -31,7 +31,17 @@ UNDECODABLE = (SerdeError, ValueError, RecursionError, struct.error)
 _DEEPEST = 12
 _MOST_JSON_FIELDS = 256
 _ROS_BYTES = {"byte": "uint8", "char": "uint8", "octet": "uint8"}
-_PROTOBUF_NUMBERS = ("", "int32", "int64", "uint32", "uint64", "float64", "float32", "bool", "int32")
+_PROTOBUF_NUMBERS = (
+    "",
+    "int32",
+    "int64",
+    "uint32",
+    "uint64",
+    "float64",
+    "float32",
+    "bool",
+    "int32",
+)
 """By a field's `cpp_type`; the last is an enum."""
 
 
@@ -62,7 +72,9 @@ def find_decoder(channels: tuple[Channel, ...], files: MessageFiles, first: Payl
             except UNDECODABLE:
                 continue
             return decoder
-    raise NotRead(f"its first message does not match the definition of {channel.type}", MESSAGES_FIX)
+    raise NotRead(
+        f"its first message does not match the definition of {channel.type}", MESSAGES_FIX
+    )
 
 
 def _differ(one: Channel, other: Channel) -> bool:
@@ -85,8 +97,16 @@ def _ros_decoder(channel: Channel, files: MessageFiles, attempt: int) -> Decoder
             stamp = partial(_ros1_stamp, 4) if old else _cdr_stamp
         case ("timestamp", (_, "builtin_interfaces/msg/Time")):
             stamp = partial(_ros1_stamp, 0) if old else _cdr_stamp
+    if old and name == "sensor_msgs/msg/Image":
+        return Decoder(partial(_ros1_image, store, name), lambda _: shape, stamp)
     decode = store.deserialize_ros1 if old else store.deserialize_cdr
     return Decoder(partial(decode, typename=name), lambda _: shape, stamp)
+
+
+def _ros1_image(store: Typestore, name: str, message: Payload) -> Any:
+    """Ignore bytes past the last field, as ROS 1 does: RealSense's recorder adds its depth unit."""
+    definition = store.get_msgdef(name)
+    return definition.deserialize_ros1(message, 0, definition.cls, store)[0]
 
 
 def _ros_shape(store: Typestore, described: Any, depth: int) -> Shape:

@@ -82,7 +82,9 @@ def _gather(channel: Channel, files: MessageFiles, release: Stores) -> dict[str,
         else:
             raise NotRead(f"the bag does not define {name}", MESSAGES_FIX)
         for _, (kind, detail) in found[name][1]:
-            kind, detail = detail[0] if kind in (Nodetype.ARRAY, Nodetype.SEQUENCE) else (kind, detail)
+            kind, detail = (
+                detail[0] if kind in (Nodetype.ARRAY, Nodetype.SEQUENCE) else (kind, detail)
+            )
             wanted += [detail] if kind == Nodetype.NAME else []
     return found
 

@@ -9,12 +9,11 @@ from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
 from mcap.opcode import Opcode
 
+from robofeed.formats.bags import MCAP_MAGIC as MAGIC
 from robofeed.formats.bags.chunks import Block, ChunkedFile
 from robofeed.formats.bags.storage import CUT_OFF, Channel, Payload
 from robofeed.formats.faults import Malformed
 from robofeed.images.frames import Array
-
-MAGIC = b"\x89MCAP0\r\n"
 
 _RECORD = struct.Struct("<BQ")
 _MESSAGE = struct.Struct("<BQHIqq")

@@ -50,7 +50,7 @@ class Picture(NamedTuple):
     data: Payload
     encoding: str
     raw: tuple[int, int, int, bool] | None
-    """For raw pixels: the height, the width, the bytes of a row, and whether they are big-endian."""
+    """For raw pixels: the height, the width, the bytes of a row, and whether big-endian."""
 
     @classmethod
     def of(cls, message: Any) -> "Picture":
@@ -82,7 +82,8 @@ class Picture(NamedTuple):
         frame = self.frame()
         if not isinstance(frame, bytes):
             depth, order = frame.dtype != np.uint8, _RAW[self.encoding].order if self.raw else "rgb"
-            return Camera(name, key, "raw", *frame.shape[:2], frame.dtype.name, depth, order)
+            height, width = frame.shape[:2]
+            return Camera(name, key, "raw", height, width, frame.dtype.name, depth, order)
         codec, size = str(frames.sniff_codec(frame)), frames.frame_size(frame)
         if codec == "png" and frame[_PNG_DEPTH_AND_COLOUR] == b"\x10\0":
             return Camera(name, key, codec, *size, "uint16", depth=True)
@@ -121,7 +122,9 @@ def _raw(data: Payload, encoding: str, height: int, width: int, step: int, big: 
     used = width * form.channels * dtype.itemsize
     step = used if len(data) == rows * used else step  # Some drivers state a wrong step.
     if not 0 < used <= step or not 0 < rows * step <= len(data):
-        raise ValueError(f"it has {len(data):,} bytes, which do not fit {height}×{width} {encoding}")
+        raise ValueError(
+            f"it has {len(data):,} bytes, which do not fit {height}×{width} {encoding}"
+        )
     strides = step, form.channels * dtype.itemsize, dtype.itemsize
     stored = dtype.newbyteorder(">" if big else "<")
     pixels = np.ndarray((rows, width, form.channels), stored, data, 0, strides).astype(dtype)
@@ -186,7 +189,10 @@ def _from_rvl(data: bytes) -> Array:
         pixel, at = pixel + zeros, at + 2
         if pixel + count > len(known) or at + count > len(numbers):
             raise ValueError("its RVL data is damaged")
-        changes[pixel : pixel + count], known[pixel : pixel + count] = numbers[at : at + count], True
+        changes[pixel : pixel + count], known[pixel : pixel + count] = (
+            numbers[at : at + count],
+            True,
+        )
         pixel, at = pixel + count, at + count
     values: Array = np.cumsum((changes >> 1) ^ -(changes & 1)) * known
     return values.astype(np.uint16).reshape(height, width)

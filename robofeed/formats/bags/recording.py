@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from robofeed.errors import DataError, marked, suggest
-from robofeed.formats.bags import topics
+from robofeed.formats.bags import BagReader, topics
 from robofeed.formats.bags.bag import open_bag
 from robofeed.formats.bags.cameras import BAD_FRAME, CameraTopic
 from robofeed.formats.bags.decoders import Decoder, find_decoder
-from robofeed.formats.bags.definitions import MessageFiles, NotRead
+from robofeed.formats.bags.definitions import NotRead
 from robofeed.formats.bags.messages import Messages
 from robofeed.formats.bags.storage import Read
 from robofeed.formats.bags.table import STAMP_FIELDS, Table, read_table
@@ -48,9 +48,9 @@ class _Outline(NamedTuple):
     """What is kept of a topic once its values are no longer cached."""
 
     stream: Stream
-    arrays: dict[str, ArrayInfo] = {}
-    names: dict[str, tuple[str, ...]] = {}
-    left_out: dict[str, NotRead] = {}
+    arrays: Mapping[str, ArrayInfo] = {}
+    names: Mapping[str, tuple[str, ...]] = {}
+    left_out: Mapping[str, NotRead] = {}
     """By the key of a field, or by the topic."""
 
 
@@ -58,7 +58,10 @@ class _Lazy(Mapping[str, Value]):
     """A mapping whose values, and perhaps keys, are found when they are asked for."""
 
     def __init__(
-        self, keys: Callable[[], Iterator[str]], has: Callable[[str], bool], get: Callable[[str], Value]
+        self,
+        keys: Callable[[], Iterator[str]],
+        has: Callable[[str], bool],
+        get: Callable[[str], Value],
     ) -> None:
         self._keys, self._has, self._get = keys, has, get
 
@@ -83,9 +86,9 @@ class _Lazy(Mapping[str, Value]):
 class BagRecording(Recording):
     """Decodes a topic when one of its keys is first asked for."""
 
-    def __init__(self, part: Part, entry: Entry, definitions: MessageFiles, recover: bool) -> None:
+    def __init__(self, part: Part, entry: Entry, reader: BagReader) -> None:
         super().__init__(part, entry)
-        self._definitions, self._recover = definitions, recover
+        self._reader = reader
         self._outlines: dict[str, _Outline] = {}
         self._tables: OrderedDict[str, Table] = OrderedDict()
         self._lock = threading.RLock()
@@ -168,7 +171,7 @@ class BagRecording(Recording):
             raise undecodable(self, camera.key, row, error) from None
 
     def packets(self, camera: Camera) -> tuple[Read, PacketIndex, Sequence[int]]:
-        """For a camera of video: how to read its packets, their index, and the frame of each row."""
+        """For video: how to read its packets, their index, and the frame of each row."""
         footage = self._source(camera).footage
         assert footage is not None
         try:
@@ -196,7 +199,8 @@ class BagRecording(Recording):
 
     @cached_property
     def _messages(self) -> Messages:
-        bag = open_bag((self.part.file, *self.part.companions), self._recover)
+        files = self.part.file, *self.part.companions
+        bag = open_bag(files, self._reader.recover, self._reader.unfinished)
         start, _, stop = self.entry.locator.partition(":")
         return Messages(bag, *(int(time) if time else None for time in (start, stop)))
 
@@ -206,7 +210,9 @@ class BagRecording(Recording):
 
     def _decoder(self, topic: str) -> Decoder:
         first = self._messages.one(topic, self._messages.rows[topic].start)
-        return find_decoder(self._messages.bag.topics[topic].channels, self._definitions, first)
+        return find_decoder(
+            self._messages.bag.topics[topic].channels, self._reader.definitions, first
+        )
 
     @cached_property
     def _cameras(self) -> dict[str, CameraTopic | NotRead]:
@@ -215,7 +221,9 @@ class BagRecording(Recording):
         found: dict[str, CameraTopic | NotRead] = {}
         for topic in (topic for topic in names if topic in self._types):
             try:
-                found[topic] = CameraTopic(self._messages, topic, self._decoder(topic), names[topic])
+                found[topic] = CameraTopic(
+                    self._messages, topic, self._decoder(topic), names[topic]
+                )
             except NotRead as why:
                 found[topic] = NotRead(str(why), why.fix)
             except BAD_FRAME as error:
@@ -240,7 +248,9 @@ class BagRecording(Recording):
                     self._outlines[topic] = self._describe(topic)
                 except NotRead as why:
                     left_out = {topic: NotRead(str(why), why.fix)}
-                    self._outlines[topic] = _Outline(Stream(self.log_times(topic)), {}, {}, left_out)
+                    self._outlines[topic] = _Outline(
+                        Stream(self.log_times(topic)), {}, {}, left_out
+                    )
             return self._outlines[topic]
 
     def _describe(self, topic: str) -> _Outline:

@@ -64,7 +64,9 @@ def _marked(recording: BagRecording, topic: str, notes: list[str]) -> list[Span]
     if not spans:
         raise recording.fault(f"no message on '{topic}' starts an episode")
     steps = recording.log_times(recording.default_clock or topic)
-    limits = steps.searchsorted([[a, steps[-1] + 1 if b is None else b] for a, b in spans])
+    limits = steps.searchsorted(
+        np.array([(a, steps[-1] + 1 if b is None else b) for a, b in spans])
+    )
     counts = np.maximum(limits[:, 1] - limits[:, 0], 0)
     if outside := len(steps) - int(counts.sum()):
         notes.append(

@@ -144,9 +144,11 @@ def _arrange_joints(
             if column.values.ndim > 2 or ".header." in own:
                 del columns[own]
                 continue
-        elif inside or column.kind != "list":
-            continue
-        elif column.values.shape[-1] not in lengths and own not in _JOINT_VALUES:
+        elif (
+            inside
+            or column.kind != "list"
+            or not (column.values.shape[-1] in lengths or own in _JOINT_VALUES)
+        ):
             continue
         columns[own] = _by_name(column, lists, which, table.joints)
         table.publishers = publishers[which] if len(sets) > 1 else None
