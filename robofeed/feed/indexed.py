@@ -1,19 +1,21 @@
 """Samples by number: item i depends only on the seed, the list of episodes and i."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from robofeed.data.reader import EpisodeReader
 from robofeed.feed.order import Interleaving, derive_seed, shuffled
 from robofeed.feed.plan import Plan
-from robofeed.feed.recent import RecentEpisodes
+from robofeed.feed.recent import Cache, open_bytes
 from robofeed.feed.sample import Sample
-from robofeed.feed.windows import Windows
+from robofeed.feed.windows import EpisodeArrays
+from robofeed.formats.base import Recording
 from robofeed.support.files import digest, digest_each
-from robofeed.support.workers import retry_part
 
 _BLOCK = 256
+_ARRAYS_BYTES = 512 << 20
+"""Each process keeps the states and actions of this much of the mixture."""
+_EPISODE_BYTES = 4 << 10
 
 
 class IndexedSamples:
@@ -25,7 +27,8 @@ class IndexedSamples:
         self._turns = Interleaving(plan.shares)
         capped = [np.minimum(source.lengths, plan.settings.max_steps) for source in plan.sources]
         self._ends = [np.cumsum(lengths) for lengths in capped]
-        self._recent: RecentEpisodes[Windows] = RecentEpisodes()
+        self._arrays: Cache[EpisodeArrays] = Cache(_ARRAYS_BYTES)
+        self._recordings: Cache[Recording] = Cache()
         self.steps = sum(int(ends[-1]) for ends in self._ends)
         """How many different samples one pass over every dataset has."""
 
@@ -53,7 +56,20 @@ class IndexedSamples:
         return number, episode, step
 
     def __getitem__(self, index: int) -> Sample:
-        return retry_part(partial(self._read, *self.locate(index)))
+        """Cut a sample. Its frames are not read yet."""
+        number, position, step = self.locate(index)
+        key, source, episode = (number, position), self._plan.sources[number], None
+        if (arrays := self._arrays.get(key)) is None:
+            windows = source.windows(position, self._plan.settings)
+            arrays, episode = windows.arrays, windows.episode
+            self._arrays.put(key, arrays, _EPISODE_BYTES + arrays.nbytes)
+        if not (cameras := arrays.template.cameras):
+            return arrays.at(step, None)
+        if (recording := self._recordings.get(key)) is None:
+            episode = source.table.ref(position).open() if episode is None else episode
+            recording = episode.recording
+            self._recordings.put(key, recording, open_bytes(episode, cameras.values()))
+        return arrays.at(step, recording)
 
     def _shuffled_locally(self, index: int) -> int:
         """Shuffle within short blocks. In strict turns, each rank would see only one dataset."""
@@ -63,10 +79,3 @@ class IndexedSamples:
         first = index - within
         size = min(_BLOCK, self.steps - first % self.steps)
         return first + shuffled(within, size, derive_seed(self._seed, first))
-
-    def _read(self, source: int, episode: int, step: int) -> Sample:
-        return self._recent.get((source, episode), partial(self._open, source, episode)).at(step)
-
-    def _open(self, source: int, episode: int) -> tuple[Windows, EpisodeReader]:
-        windows = self._plan.sources[source].windows(episode, self._plan.settings)
-        return windows, windows.episode

@@ -16,6 +16,7 @@ from robofeed.feed.sample import Blank, Shape
 from robofeed.feed.source import NoEpisodes, SampleSource, open_source
 from robofeed.profile import Profile, SampleSettings
 from robofeed.support.text import counted
+from robofeed.transforms.actions import check_absolute_dims
 
 _log = logging.getLogger(__name__)
 
@@ -54,12 +55,14 @@ def make_plan(
         )
     if profile.space != "pad":
         _warn_of_orders(sources)
+    _check_extras(sources)
     shape = Shape(
         state_width=max(source.widths[0] for source in sources),
         action_width=max(source.widths[1] for source in sources),
         image_history=settings.image_history,
         blanks=_blanks(sources, settings),
     )
+    check_absolute_dims(settings, shape.action_width)
     return Plan(sources, [shares[source.name] for source in sources], settings, shape)
 
 
@@ -100,6 +103,18 @@ def _open(profile: Profile, table: EpisodeTable) -> SampleSource:
     return found
 
 
+def _check_extras(sources: Sequence[SampleSource]) -> None:
+    first, *others = sources
+    for other in others:
+        for key, shape in first.extras.items():
+            if other.extras[key] != shape:
+                raise UsageError(
+                    f"The extra '{key}' has rows of shape {shape} in {first.name}, and of "
+                    f"{other.extras[key]} in {other.name}, so a batch would not stack.",
+                    fix="Take it out of `sample.extras`, or make it a piece of `state`.",
+                )
+
+
 def _warn_of_orders(sources: Sequence[SampleSource]) -> None:
     """Only warn, as a run that began with such a mixture must still resume."""
     by_name = {source.name: source for source in sources}
@@ -129,8 +144,8 @@ def _blanks(sources: Sequence[SampleSource], settings: SampleSettings) -> dict[s
                 )
     if uneven and settings.image_size is None:
         _log.warning(
-            "The frames of %s differ in size between datasets. Set `sample.image_size`, or give "
-            "the DataLoader `collate_fn=robofeed.torch.collate`.",
+            "The frames of %s differ in size between datasets. `Loader` and `robofeed.torch."
+            "collate` pad them to one size; set `sample.image_size` to resize them.",
             ", ".join(sorted(uneven)),
         )
     return dict(sorted(blanks.items()))

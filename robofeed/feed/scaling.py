@@ -4,16 +4,20 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from robofeed.data.mixture import Mixture
-from robofeed.data.vectors import FIELDS
+from robofeed.data.vectors import Field
 from robofeed.errors import DataError
-from robofeed.feed.sample import Sample, Shape, deliver
+from robofeed.feed.sample import Shape
+from robofeed.images.frames import Array
 from robofeed.stats.document import Document
 from robofeed.stats.freshness import why_foreign, why_stale
 from robofeed.stats.normalizer import Method, Normalizer
 from robofeed.support.remote.paths import as_path
+
+Normalize = Method | Literal[False] | None
+"""A method; None for the profile's `sample.normalize`; or False for none, whatever that is."""
 
 _FIX = "Run `robofeed stats` with this profile."
 _log = logging.getLogger(__name__)
@@ -25,34 +29,21 @@ class Scaling:
 
     normalizers: Mapping[str, Mapping[str, Normalizer]]
 
-    def apply(self, item: dict[str, Any]) -> dict[str, Any]:
-        """Normalise a delivered sample. The dimensions that its robot lacks stay 0."""
-        own = self.normalizers.get(item["dataset"])
-        if own is None:  # A buffer may hold what its profile no longer names.
-            raise DataError(f"There are no statistics of {item['dataset']}.", fix=_FIX)
-        return item | {f: own[f].normalize(item[f], item[f"{f}_dim_mask"]) for f in FIELDS}
+    def apply(self, dataset: str, field: Field, values: Array, mask: Array) -> Array:
+        """Normalise one dataset's values. The dimensions that its robot lacks stay 0."""
+        if dataset not in self.normalizers:  # A buffer may hold what its profile no longer names.
+            raise DataError(f"There are no statistics of {dataset}.", fix=_FIX)
+        return self.normalizers[dataset][field].normalize(values, mask)
 
 
-@dataclass(frozen=True)
-class SampleDecoder:
-    """Turns a sample into the trainer's dict of NumPy arrays."""
-
-    shape: Shape
-    image_size: tuple[int, int] | None
-    scaling: Scaling | None = None
-
-    def decode(self, sample: Sample, draw: int) -> dict[str, Any]:
-        item = deliver(sample, self.shape, draw, self.image_size)
-        return self.scaling.apply(item) if self.scaling else item
-
-
-def load_scaling(mixture: Mixture, method: Method | None, shape: Shape) -> Scaling | None:
+def load_scaling(mixture: Mixture, method: Normalize, shape: Shape) -> Scaling | None:
     """Take the mixture's statistics, or each dataset's own where they are not pooled.
 
     A job's statistics are fixed at its start, so there it is only a warning that episodes or
     weights have changed since. Everywhere else it is an error.
     """
-    if method is None:
+    method = mixture.profile.sample.normalize if method is None else method
+    if not method:
         return None
     profile, of_job = mixture.profile, os.environ.get("ROBOFEED_STATS")
     file = as_path(profile.frozen).parent / "stats.json" if profile.frozen else profile.stats_file

@@ -42,6 +42,8 @@ class SampleSource:
     cameras: Mapping[str, Camera]
     sample_bytes: int
     names: Mapping[Field, Names | None]
+    extras: Mapping[str, tuple[int, ...]]
+    """The shape of a row of each."""
 
     @property
     def name(self) -> str:
@@ -61,6 +63,10 @@ class SampleSource:
                 raise episode.fault(cause)
         for named in FIELDS:
             episode.check_order(named, self.names[named])
+        for key, values in ours.extras.items():
+            if values.shape[1:] != self.extras[key]:
+                shapes = f"{values.shape[1:]}, where others have {self.extras[key]}"
+                raise episode.fault(f"its extra '{key}' has rows of shape {shapes}")
         if extra := ours.cameras.keys() - self.cameras.keys():
             raise episode.fault(
                 f"it has the camera '{min(extra)}', which other episodes lack",
@@ -112,6 +118,7 @@ def open_source(
         cameras={role: camera for s, *_ in probes for role, camera in s.cameras.items()},
         sample_bytes=sum(_size(sample) for sample, *_ in probes) // len(probes),
         names=probes[0][2],
+        extras={key: values.shape[1:] for key, values in probes[0][0].extras.items()},
     )
 
 
@@ -125,4 +132,5 @@ def _probe(
 
 def _size(sample: Sample) -> int:
     encoded = sum(len(frame) for history in sample.frames.values() for frame in history)
-    return encoded + sample.state.nbytes + sample.action.nbytes
+    arrays = sample.state, sample.action, *sample.extras.values()
+    return encoded + sum(array.nbytes for array in arrays)

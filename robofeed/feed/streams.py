@@ -41,7 +41,7 @@ def check_stream(folder: Path, seed: int, fingerprint: str) -> None:
     if len(alike) != 1:
         _log.warning(
             "%s records %s, so a count cannot show that the episodes are those that the job "
-            "stopped on. Resume from `dataset.checkpoint(samples)` to be sure.",
+            "stopped on. Resume from a `checkpoint` to be sure.",
             folder,
             f"{len(alike)} lists of episodes" if alike else "no earlier start",
         )

@@ -1,24 +1,112 @@
 """Cut the windows of one episode."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from robofeed.data.reader import EpisodeReader
-from robofeed.feed.sample import Sample
+from robofeed.feed.sample import Sample, UnreadFrames
+from robofeed.formats.base import Recording
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.profile import SampleSettings
+from robofeed.recipes.columns import check_rows
+from robofeed.transforms.episodes import action_chunks
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
-def _sampled_cameras(episode: EpisodeReader) -> Mapping[str, Camera]:
+def sampled_cameras(episode: EpisodeReader) -> Mapping[str, Camera]:
     """Give the cameras that go into samples: those that the recipe maps, or all but depth."""
     chosen = episode.recipe.cameras is not None
     return {role: camera for role, camera in episode.roles.items() if chosen or not camera.depth}
 
 
+class EpisodeArrays:
+    """All of an episode that samples need but its frames, in memory and with no file open.
+
+    A window is an index into the arrays, clamped to the step's uncut segment, so its cost does not
+    depend on the episode's length.
+    """
+
+    def __init__(self, dataset: str, episode: EpisodeReader, settings: SampleSettings) -> None:
+        state, action = episode.finite_vectors("state"), episode.finite_vectors("action")
+        self._chunks = action_chunks(episode, settings)
+        # Differences and sums are taken before the values are rounded.
+        exact = bool(self._chunks.relative or self._chunks.deltas)
+        self._state = _checked(episode, state.values, narrow=not exact)
+        self._action = _checked(episode, action.values, narrow=not exact)
+        self._extras = {key: _read_extra(episode, key) for key in settings.extras}
+        cameras = sampled_cameras(episode) if settings.image_history else {}
+        self._rows = {role: _compact(episode.camera_rows(c)) for role, c in cameras.items()}
+        self._bounds = [0, *episode.timeline.cuts.tolist(), len(episode)]
+        self._instructions = episode.changing_instructions
+        self._past = np.arange(1 - settings.state_history, 1) * settings.state_stride
+        self._settings = settings
+        self.template = Sample(
+            dataset=dataset,
+            episode=episode.id,
+            step=0,
+            action_end=episode.real_actions,
+            instruction=episode.instruction,
+            control_hz=episode.control_hz or 0.0,
+            state=self._state,
+            action=self._action,
+            episode_state=_measures(state.values),
+            state_dimensions=state.dimensions,
+            action_dimensions=action.dimensions,
+            cameras=cameras,
+            frames={},
+            state_stride=settings.state_stride,
+            action_stride=settings.action_stride,
+            extras=self._extras,
+        )
+        """What the episode's samples share. Its arrays have a row for every step."""
+
+    def __len__(self) -> int:
+        return self._bounds[-1]
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self._state, self._action, *self._extras.values(), *self._rows.values()
+        texts = 8 * len(self._instructions or ())
+        return texts + sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+
+    def at(self, step: int, recording: Recording | None) -> Sample:
+        """Cut a sample, whose frames are read from `recording` only when they are asked for."""
+        template, segment = self.template, bisect_right(self._bounds, step)
+        start, stop = self._bounds[segment - 1 : segment + 1]
+        past = np.maximum(self._past + step, start)
+        action = self._chunks.apply(self._action, self._state, step, stop)
+        seen = self.image_steps(step)
+        return template._replace(
+            step=step,
+            instruction=self._instructions[step] if self._instructions else template.instruction,
+            start=start,
+            action_end=min(template.action_end, stop),
+            state=self._state.take(past, axis=0).astype(np.float32, copy=False),
+            action=action.astype(np.float32, copy=False),
+            extras={key: values.take(past, axis=0) for key, values in self._extras.items()},
+            frames={
+                role: UnreadFrames(recording, template.cameras[role], [int(rows[t]) for t in seen])
+                for role, rows in self._rows.items()
+                if recording
+            },
+        )
+
+    def image_steps(self, step: int) -> range:
+        """Give the steps whose frames a sample has, oldest first."""
+        start, stride = (
+            self._bounds[bisect_right(self._bounds, step) - 1],
+            self._settings.image_stride,
+        )
+        count = min(self._settings.image_history, (step - start) // stride + 1)
+        return range(step - (count - 1) * stride, step + 1, stride)
+
+
 class Windows:
-    """An episode with its state and action in memory. A window is an index into them, clamped.
+    """The samples of an open episode, with their frames read.
 
     With `encode`, raw frames are packed; taken in order, the windows then pack each frame once.
     """
@@ -31,65 +119,56 @@ class Windows:
         *,
         encode: bool = False,
     ) -> None:
-        state, action = episode.finite_vectors("state"), episode.finite_vectors("action")
-        exact = state.values.astype(np.float64)
-        measures = [exact.mean(axis=0), exact.std(axis=0), np.sqrt(np.square(exact).mean(axis=0))]
-        cameras = _sampled_cameras(episode) if settings.image_history else {}
-        for camera in cameras.values():
-            episode.camera_rows(camera)  # Refuses a camera that lacks frames.
         self.episode = episode
-        self.template = Sample(
-            dataset=dataset,
-            episode=episode.id,
-            step=0,
-            action_end=episode.real_actions,
-            instruction=episode.instruction,
-            control_hz=episode.control_hz or 0.0,
-            state=self._narrowed(state.values),
-            action=self._narrowed(action.values),
-            episode_state=np.array(measures, np.float32),
-            state_dimensions=state.dimensions,
-            action_dimensions=action.dimensions,
-            cameras=cameras,
-            frames={},
-        )
         self.settings = settings
+        self.arrays = EpisodeArrays(dataset, episode, settings)
+        self.template = self.arrays.template
         self._encode = encode
-        self._past = np.arange(1 - settings.state_history, 1)
-        self._future = np.arange(settings.action_chunk)
         self._recent: dict[tuple[str, int], Frame] = {}
 
     def at(self, step: int) -> Sample:
-        settings, template = self.settings, self.template
-        segment = self.episode.timeline.segment(step)
-        steps = range(max(segment.start, step - settings.image_history + 1), step + 1)
-        recent = {
-            (role, t): self._frame(role, camera, t)
-            for role, camera in template.cameras.items()
-            for t in steps
-        }
-        if self._encode:
-            self._recent = recent
-        return template._replace(
-            step=step,
-            instruction=self.episode.instruction_at(step),
-            start=segment.start,
-            action_end=min(template.action_end, segment.stop),
-            state=template.state.take(np.maximum(step + self._past, segment.start), axis=0),
-            action=template.action.take(np.minimum(step + self._future, segment.stop - 1), axis=0),
-            frames={role: [recent[role, t] for t in steps] for role in template.cameras},
-        )
+        steps, cameras = self.arrays.image_steps(step), self.template.cameras
+        self._recent = {key: f for key, f in self._recent.items() if steps.start <= key[1] <= step}
+        read = {role: [self._frame(role, c, t) for t in steps] for role, c in cameras.items()}
+        return self.arrays.at(step, None)._replace(frames=read)
 
     def _frame(self, role: str, camera: Camera, step: int) -> Frame:
-        if (role, step) in self._recent:
-            return self._recent[role, step]
-        frame = self.episode.encoded(camera, step)
-        return frames.encode(frame) if self._encode else frame
+        if not self._encode:
+            return self.episode.encoded(camera, step)
+        if (role, step) not in self._recent:
+            self._recent[role, step] = frames.encode(self.episode.encoded(camera, step))
+        return self._recent[role, step]
 
-    def _narrowed(self, values: Array) -> Array:
-        with np.errstate(over="ignore"):
-            narrow = values.astype(np.float32)
-        if values.dtype == np.float64 and not np.isfinite(narrow).all():
-            step = np.argwhere(~np.isfinite(narrow))[0, 0]
-            raise self.episode.fault(f"a value at step {step} is too large for float32")
-        return narrow
+
+def _checked(episode: EpisodeReader, values: Array, *, narrow: bool) -> Array:
+    """Refuse what float32 cannot hold, and with `narrow` convert to it."""
+    if values.dtype == np.float64 and (large := np.abs(values) > _LARGEST).any():
+        raise episode.fault(f"a value at step {np.argwhere(large)[0, 0]} is too large for float32")
+    return values.astype(np.float32, copy=False) if narrow else values
+
+
+def _measures(state: Array) -> Array:
+    exact = state.astype(np.float64)
+    measures = [exact.mean(axis=0), exact.std(axis=0), np.sqrt(np.square(exact).mean(axis=0))]
+    return np.array(measures, np.float32)
+
+
+def _read_extra(episode: EpisodeReader, key: str) -> Array:
+    fix = "Take it out of `sample.extras`."
+    if any(key in (camera.key, camera.name) for camera in episode.recording.cameras.values()):
+        raise episode.fault(f"the extra '{key}' is a camera", f"{fix} Give it a role in a recipe.")
+    recorded = episode.recording.array(key)
+    if recorded.dtype.kind not in "biuf" or not recorded.ndim:
+        raise episode.fault(f"the extra '{key}' is not a row of numbers for each step", fix)
+    check_rows(episode.recording, key, len(recorded))
+    values = episode.at_steps(key)
+    if not (finite := np.isfinite(values)).all():
+        place = tuple(np.argwhere(~finite)[0])
+        step = episode.recorded_steps[place[0]]
+        raise episode.fault(f"the extra '{key}' is {values[place]} at step {step}")
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _compact(rows: Array) -> Sequence[int] | Array:
+    even = range(int(rows[0]), int(rows[0]) + len(rows)) if len(rows) else range(0)
+    return even if (rows[1:] - rows[:-1] == 1).all() else rows

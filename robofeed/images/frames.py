@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from robofeed.images.resizing import ImageFit, resize_fast
 from robofeed.images.resizing import resize as resize
-from robofeed.images.resizing import resize_fast
 
 Array = NDArray[Any]
 Frame = bytes | Array
@@ -18,6 +18,7 @@ Frame = bytes | Array
 
 ChannelOrder = Literal["rgb", "bgr"]
 Flip = Literal["none", "vertical", "horizontal", "both"]
+Fit = Literal["stretch", "pad", "crop"]
 
 LOSSLESS = "rows-zstd"
 """The store's lossless codec for raw frames."""
@@ -83,7 +84,12 @@ def encode(frame: Frame) -> bytes:
 
 
 def decode(
-    frame: Frame, camera: Camera, size: tuple[int, int] | None = None, *, out: Array | None = None
+    frame: Frame,
+    camera: Camera,
+    size: tuple[int, int] | None = None,
+    *,
+    out: Array | None = None,
+    fit: Fit = "stretch",
 ) -> Array:
     """Return upright RGB `uint8` pixels, or depth in its own type. Raises `ValueError`.
 
@@ -92,8 +98,19 @@ def decode(
             and differs from it by about a level.
         out: A contiguous array, of that size if one is given. It is filled and returned where it
             has the result's shape and type, and that saves a copy.
+        fit: How a frame of another aspect ratio gets to `size`.
     """
     colour_jpeg = not camera.depth and isinstance(frame, bytes) and sniff_codec(frame) == "jpeg"
+    if size and fit != "stretch":
+        fitting = ImageFit((size[0], size[1]), fit)
+        if not colour_jpeg:
+            pixels = decode(frame, camera, out=out)
+            return fitting.placed(resize(pixels, *fitting.scaled(*pixels.shape[:2])), out)
+        import simplejpeg
+
+        scaled = fitting.scaled(*simplejpeg.decode_jpeg_header(frame)[:2])
+        direct = out if scaled == fitting.size else None
+        return fitting.placed(decode(frame, camera, scaled, out=direct), out)
     swapped = camera.channel_order == "bgr" and not colour_jpeg  # A JPEG's decoder swaps them.
     if isinstance(frame, bytes):
         as_stored = camera.flip == "none" and not (swapped or camera.depth)

@@ -26,6 +26,8 @@ PART_DELAYS = (0.1, 0.4)
 DATASET_DELAYS = (1.0, 2.0, 4.0, 8.0, 16.0)
 """Seconds between tries at a whole dataset, which is listed anew each time."""
 
+WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
 _POOL_START_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
@@ -101,9 +103,9 @@ def worker_pool(n_workers: int) -> Iterator[Executor]:
 
     pool = ProcessPoolExecutor(
         n_workers,
-        initializer=_start_worker,
+        initializer=start_worker,
         initargs=(os.getpid(),),
-        env={"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+        env=WORKER_ENVIRONMENT,
     )
     try:
         yield pool
@@ -131,7 +133,8 @@ def _killed() -> PassingFault:
     )
 
 
-def _start_worker(parent: int) -> None:
+def start_worker(parent: int) -> None:
+    """Make this process a worker, which ends with its parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
     when_orphaned(parent, lambda: os._exit(1))
 

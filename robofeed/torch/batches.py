@@ -1,54 +1,39 @@
-"""From a sample to tensors, and from samples to a batch."""
+"""From NumPy arrays to tensors, and from samples to a batch."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 
-from robofeed.feed.order import derive_seed
-
-Item = dict[str, Any]
-Transform = Callable[[Item], Any]
+from robofeed.feed.batch import Item, map_arrays
+from robofeed.feed.transform import SeededTransform, Transform, frame_size
 
 _SMALL_BYTES = 1 << 20
 """Copying a tensor of this size costs less than handing it to another process by itself."""
 
 
-def finish(item: Item, transform: Transform | None, seed: int) -> Any:
-    """Make tensors of a sample, and apply the user's transform with randomness keyed by `draw`."""
-    if transform is None:
-        return _tensors(item)
-    with _seeded(derive_seed(seed, "transform", item["draw"])):
-        return transform(_tensors(item))
+class TensorTransform(SeededTransform):
+    """Gives the transform tensors, and seeds torch's generator too."""
+
+    def run(self, item: Item, seed: int) -> Any:
+        state = torch.get_rng_state()
+        torch.default_generator.manual_seed(seed)
+        try:
+            return self.transform(tensors(item))
+        finally:
+            torch.set_rng_state(state)
 
 
-def _tensors(item: Item) -> Item:
-    for key, value in item.items():
-        if isinstance(value, np.ndarray):
-            item[key] = torch.from_numpy(value)
-        elif isinstance(value, dict):
-            _tensors(value)
-    return item
+def tensors(arrays: Any) -> Any:
+    """View each array of a sample or a batch as a tensor."""
+    return map_arrays(arrays, torch.from_numpy)
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the three global generators, and give the trainer its own states back afterwards."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed >> 32)
-    torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        torch.set_rng_state(states[2])
+def finisher(transform: Transform | None, seed: int) -> Transform:
+    """Give the function that makes a dataset's item of a sample."""
+    return tensors if transform is None else TensorTransform(transform, seed)
 
 
 def collate(items: Sequence[Any]) -> Any:
@@ -85,7 +70,8 @@ def _stack_camera(items: Sequence[Item], role: str) -> tuple[Tensor, Tensor, Ten
     masks = torch.stack([item["image_masks"].get(role, no_mask) for item in items])
     seen = masks.reshape(len(items), -1).any(dim=1).tolist()
     real = {index: stack for index, stack in having.items() if seen[index]}
-    sizes = torch.tensor([_size(real[i]) if i in real else (0, 0) for i in range(len(items))])
+    own = [frame_size(real[i].shape) if i in real else (0, 0) for i in range(len(items))]
+    sizes = torch.tensor(own)
     if len(having) == len(items) and len({stack.shape for stack in having.values()}) == 1:
         return _stack(list(having.values())), masks, sizes
     stacks = list((real or having).values())
@@ -94,11 +80,6 @@ def _stack_camera(items: Sequence[Item], role: str) -> tuple[Tensor, Tensor, Ten
     for index, stack in real.items():
         images[(index, *(slice(extent) for extent in stack.shape))] = stack
     return images, masks, sizes
-
-
-def _size(frames: Tensor) -> tuple[int, ...]:
-    """Give the height and width, also where a transform has put the channels first."""
-    return tuple(frames.shape[-3:-1] if frames.shape[-1] <= 4 else frames.shape[-2:])
 
 
 def _join_storage(batch: Item) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from robofeed.feed.buffer.reader import BufferReader
+from robofeed.feed.scaling import Normalize
+from robofeed.feed.transform import Transform
 from robofeed.profile import ProfileSource, load_profile
-from robofeed.stats.normalizer import Method
-from robofeed.torch.batches import Transform, finish
+from robofeed.torch.batches import finisher
 
 
 class BufferDataset(IterableDataset[Any]):
@@ -18,7 +19,7 @@ class BufferDataset(IterableDataset[Any]):
 
     Args:
         profile: A profile's name or file, or its content as a dict.
-        normalize: As for `MixtureDataset`.
+        normalize: As for `robofeed.Samples`.
         transform: Is given each sample's dict, and returns what the loader should get.
     """
 
@@ -26,14 +27,14 @@ class BufferDataset(IterableDataset[Any]):
         self,
         profile: ProfileSource,
         *,
-        normalize: Method | None = None,
+        normalize: Normalize = None,
         transform: Transform | None = None,
     ) -> None:
         loaded = load_profile(profile)
         self._reader = BufferReader(loaded, normalize)
-        self._transform, self._seed = transform, loaded.seed
+        self._finish = finisher(transform, loaded.seed)
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         for item in self._reader.draw(watch=worker is None or worker.id == 0):
-            yield finish(item, self._transform, self._seed)
+            yield self._finish(item)

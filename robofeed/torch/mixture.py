@@ -10,27 +10,18 @@ from torch.utils.data import Dataset, Sampler
 
 from robofeed.errors import UsageError
 from robofeed.feed.samples import MixtureSamples
+from robofeed.feed.scaling import Normalize
+from robofeed.feed.transform import Transform
 from robofeed.profile import ProfileSource, load_profile
-from robofeed.stats.normalizer import Method
-from robofeed.torch.batches import Transform, finish
+from robofeed.torch.batches import finisher
 
 _log = logging.getLogger(__name__)
 
 
 class MixtureDataset(Dataset[Any]):
-    """A shuffled mixture in which item i depends only on the seed, the list of episodes and i.
+    """`robofeed.Samples` as a PyTorch dataset: the same arguments and items, with tensors.
 
-    Its length is the number of steps in the mixture, but any larger index works too, and goes on
-    into further passes in new orders. With `feed: store` it reads the profile's stores.
-
-    Args:
-        profile: A profile's name or file, or its content as a dict.
-        held_out: Give the episodes that are held out of training, for validation.
-        seed: In place of the profile's `seed`.
-        normalize: `mean_std`, `min_max` or `quantile`: normalise `state` and `action` as
-            `robofeed.Normalizer` does, by the job's or the profile's statistics.
-        transform: Is given each sample's dict, and returns what the loader should get. The
-            global generators of `random`, NumPy and torch are seeded for each sample.
+    The transform is given tensors, and torch's generator is seeded for each sample too.
     """
 
     def __init__(
@@ -39,17 +30,17 @@ class MixtureDataset(Dataset[Any]):
         *,
         held_out: bool = False,
         seed: int | None = None,
-        normalize: Method | None = None,
+        normalize: Normalize = None,
         transform: Transform | None = None,
     ) -> None:
         self._samples = MixtureSamples(load_profile(profile), held_out, seed, normalize)
-        self._transform, self._held_out = transform, held_out
+        self._finish, self._held_out = finisher(transform, self._samples.seed), held_out
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __getitem__(self, index: int) -> Any:
-        return finish(self._samples[index], self._transform, self._samples.seed)
+        return self._finish(self._samples[index])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))

@@ -5,22 +5,22 @@ import os
 import socket
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import Any
 
 from robofeed.data.ledgers import RUN_EPISODES
 from robofeed.data.mixture import Mixture
 from robofeed.errors import DataError, UsageError, explain_os_error
+from robofeed.feed.batch import SampleDecoder
 from robofeed.feed.buffer.activity import Activity, participants
 from robofeed.feed.buffer.consumer import Consumer
 from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.buffer.rdt import RdtLayout
 from robofeed.feed.sample import Sample
-from robofeed.feed.scaling import SampleDecoder, load_scaling
+from robofeed.feed.scaling import Normalize, load_scaling
 from robofeed.profile import Profile
 from robofeed.recipes.model import load_recipe
-from robofeed.stats.normalizer import Method
 from robofeed.support.remote.paths import as_path
 
 _UNDECODABLE_IN_A_ROW = 100
@@ -31,7 +31,7 @@ _log = logging.getLogger(__name__)
 class BufferReader:
     """One training job's view of a buffer, which must have been made for its profile."""
 
-    def __init__(self, profile: Profile, normalize: Method | None) -> None:
+    def __init__(self, profile: Profile, normalize: Normalize) -> None:
         self._profile = profile
         self._manifest = Manifest.read(profile.buffer_folder)
         if mismatch := self._manifest.mismatch(profile):
@@ -41,7 +41,8 @@ class BufferReader:
             chunks = profile.buffer.num_chunks
             self._manifest = replace(self._manifest, shape=shape, num_chunks=chunks)
         scaling = load_scaling(Mixture(profile), normalize, self._manifest.shape)
-        self.decoder = SampleDecoder(self._manifest.shape, profile.sample.image_size, scaling)
+        size, fit = profile.sample.image_size, profile.sample.image_fit
+        self.decoder = SampleDecoder(self._manifest.shape, size, scaling, fit)
         self._job = _job_name()
         self._datasets = None
         if profile.frozen and not self._manifest.foreign:
@@ -49,8 +50,14 @@ class BufferReader:
         self._warned = False
         self._look_for_other_jobs()
 
-    def draw(self, *, watch: bool) -> Iterator[dict[str, Any]]:
-        """Yield samples for ever. With `watch`, also warn if another job is drawing."""
+    def draw(
+        self, *, watch: bool, deliver: Callable[[Sample, int], Any] | None = None
+    ) -> Generator[Any, None, None]:
+        """Yield samples for ever, each as a dict or as what `deliver` makes of it and its number.
+
+        With `watch`, also warn if another job is drawing.
+        """
+        deliver = deliver or self.decoder.decode
         looked = float("-inf") if watch else float("inf")
         buffer, failures = self._profile.buffer_folder, 0
         try:
@@ -61,7 +68,7 @@ class BufferReader:
                     if self._manifest.foreign:
                         self._check_window(sample)
                     try:
-                        item = self.decoder.decode(sample, draw)
+                        item = deliver(sample, draw)
                     except DataError as fault:
                         activity.counts["damaged"] += 1
                         if (failures := failures + 1) >= _UNDECODABLE_IN_A_ROW:
