@@ -5,12 +5,13 @@ Every page starts with ALOHA files in `data/towel` and the profile `our-arm`.
 """
 
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from robofeed.cli import main
-from tests.support import aloha, hdf5_layouts, s3, step_lmdb
+from tests.support import aloha, hdf5_layouts, hub, lerobot, s3, step_lmdb, zarr
 from tests.support.cards import card
 from tests.support.fake_hardware import FakeRig
 from tests.support.mixtures import compute_profile_stats
@@ -120,7 +121,20 @@ def rig(page, request):
     return {"train": lambda: None}
 
 
+def replay_buffer(page, request):
+    zarr.write_buffer(Path("data/pusht.zarr"), lengths=(34, 33), rows=34)
+
+
+def hub_dataset(page, request):
+    request.addfinalizer((stack := ExitStack()).close)
+    server = stack.enter_context(hub.running(Path("hf").resolve()))
+    lerobot.write_dataset(Path("published"), (6, 5))
+    server.commit("lab/cups", Path("published"), "main", "v1.0")
+
+
 SCENES = {
+    "docs/formats/zarr.md": replay_buffer,
+    "docs/hub.md": hub_dataset,
     "docs/extending.md": out_of_range,
     "README.md": readme,
     "docs/buffer.md": buffer,

@@ -16,6 +16,7 @@ import pytest
 import robofeed
 from robofeed import UsageError
 from robofeed.cli import COMMANDS, main
+from robofeed.data.decisions import DecisionsFile
 from robofeed.formats import plugins as format_plugins
 from robofeed.profile import Profile
 from robofeed.recipes import plugins as step_plugins
@@ -27,6 +28,7 @@ from tests.docs.scenes import set_scene
 
 NOT_RUN = {
     r"robofeed serve\b": "it takes the machine's one port 4200; see tests/flows/test_serve.py",
+    r"robofeed review\b": "it serves until it is stopped; see tests/review",
     r"robofeed bench .*--reader_python": "it goes with other libraries' environments",
     r"robofeed .*(PUBLIC_DATASETS|rdt-pretrain)": "it needs those public datasets",
     r"prefect ": "it needs a server; see tests/flows",
@@ -156,10 +158,15 @@ def check_command(words):
 
 
 def check_yaml(text):
-    """A block is a profile or some of its keys, a recipe, or a space."""
+    """A block is a profile or some of its keys, a recipe, a space, or decisions."""
     (file := Path("block.yaml")).write_text(text)
     content, faults = read_yaml(file)[0], []
-    for model, needed in ((Profile, {"root": "data"}), (Recipe, {}), (Space, {})):
+    for model, needed in (
+        (Profile, {"root": "data"}),
+        (Recipe, {}),
+        (Space, {}),
+        (DecisionsFile, {}),
+    ):
         try:
             check_settings(model, needed | content, model.__name__)
             break
