@@ -83,7 +83,7 @@ def test_the_public_names_are_those_listed():
     assert not present - listed, "these are new: add them to public-names.txt, or make them private"
 
 
-@pytest.fixture(params=sorted((HERE / "stored").glob("*.tar.gz")), ids=lambda file: file.name)
+@pytest.fixture(params=sorted((HERE / "stored").glob("version-*")), ids=lambda file: file.name)
 def stored(request, tmp_path):
     """A store, a buffer and statistics of three ALOHA episodes, the last with raw frames."""
     with tarfile.open(request.param) as archive:

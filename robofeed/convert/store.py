@@ -29,7 +29,7 @@ from robofeed.support.columns import numbers, positions
 from robofeed.support.text import byte_size, counted
 from robofeed.support.workers import Progress, cut_into_batches
 
-_CODECS = ("keep", "lossless", "jpeg", "link")
+_CODECS = ("keep", "lossless", "raw", "jpeg", "link")
 _PROBES = 20
 _log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def update_store(
     source = spec.table if stores.has(name) else spec.everything()
     check_frames(frames)
     pipeline.check_outside(store, source.path)
-    recipe = source.options.recipe.record()
+    recipe = source.options.recipe.content()
     with open_store(store, str(source.path), source.format, recipe, frames, scratch) as editor:
         stores.compare_with(name, editor.manifest, editor.index)
         update = stores.update(name, replace_all=replace)
@@ -126,7 +126,7 @@ def _write(
 def _write_shard(drafts: Path, settings: Frames, batch: Batch) -> tuple[Shard, list[Copied]] | None:
     with shard_draft(drafts, settings) as draft:
         copies = [copy for _, copy in batch.map(partial(_copy, draft))]
-        return (draft.seal(copies), copies) if copies else None
+        return draft.seal(copies) if copies else None
 
 
 def _copy(draft: ShardDraft, episode: EpisodeReader) -> Copied:
@@ -156,6 +156,8 @@ def _foresee(settings: Frames, episode: EpisodeReader) -> tuple[list[str], int]:
             said.append("left in the source, which must stay as it is")
         elif settings.to_jpeg(camera):
             said.append(f"stored as JPEG at quality {settings.quality or JPEG_QUALITY} (lossy)")
+        elif settings.codec == "raw":
+            said.append("stored as plain pixels, which takes the most space")
         elif footage := kept_video(recording, camera, settings):
             gap = footage.keyframe_gap
             said.append(

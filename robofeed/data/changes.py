@@ -108,7 +108,7 @@ def compare(
     )
     match = positions(stored["id"], source["id"].combine_chunks())
     status = np.where(match < 0, Status.GONE, Status.UNKNOWN)
-    if (pattern := source.options.recipe.episodes) and manifest.format == "hdf5":
+    if (pattern := source.options.recipe.groups) and manifest.format == "hdf5":
         status[~in_groups(stored, pattern)] = Status.UNKNOWN
     found = Comparison(
         source, manifest, index, chosen, stored, newest[chosen], published[chosen], match, status,
@@ -286,8 +286,8 @@ def find_moves(own: Comparison, donors: Callable[[], Iterable[Comparison]]) -> d
     return moves
 
 
-def _digest_if(lengths: set[int], episode: EpisodeReader) -> str | None:
-    return _digest(episode) if episode.recording.steps in lengths else None
+def _digest_if(lengths: set[int | None], episode: EpisodeReader) -> str | None:
+    return _digest(episode) if lengths & {None, episode.recording.steps} else None
 
 
 def _twins(episode: EpisodeReader, copies: Sequence[tuple[EpisodeRef, Frames]]) -> list[int]:

@@ -95,7 +95,7 @@ def plan_update(
         row: f"{original_id(id)}@{found.orphans[row][:8] or '0' * 8}"
         for row, id in zip(rows.tolist(), ids, strict=True)
     }
-    return StoreUpdate(found, new, moves, replaced, retained, spec.table.options.recipe.record())
+    return StoreUpdate(found, new, moves, replaced, retained, spec.table.options.recipe.content())
 
 
 def unselected(stored: EpisodeTable, selection: Selection) -> EpisodeTable:

@@ -23,7 +23,7 @@ def source_hint(part: Part, entry: Entry, linked: Iterable[File] = ()) -> int:
 
 
 def content_digest(recording: Recording) -> str:
-    """Hash a recording's arrays. The result is the same in its file and in a store."""
+    """Hash a recording's arrays and times. The result is the same in its file and in a store."""
     packed = ((key, pack_value(recording, key, recording.array(key))) for key in recording.arrays)
     return combine_digests(recording, {key: value_digest(*value) for key, value in packed})
 
@@ -46,4 +46,8 @@ def combine_digests(recording: Recording, arrays: Mapping[str, bytes]) -> str:
     numbering = _LEROBOT_NUMBERING if recording.conventions.state == "observation.state" else ()
     for key in sorted(arrays.keys() - numbering):
         hashed.update(key.encode(errors="surrogatepass") + b"\0" + arrays[key])
+    for topic in sorted(recording.streams):
+        hashed.update(topic.encode(errors="surrogatepass") + b"\0")
+        for times in recording.streams[topic]:
+            hashed.update(b"" if times is None else value_digest(*pack(times)))
     return hashed.hexdigest()

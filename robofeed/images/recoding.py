@@ -7,7 +7,7 @@ from typing import Any
 from robofeed.errors import UsageError, suggest
 from robofeed.images.frames import Array, Camera
 
-CODECS = ("keep", "lossless", "jpeg", "link", "av1", "h264", "ffv1")
+CODECS = ("keep", "lossless", "raw", "jpeg", "link", "av1", "h264", "ffv1")
 JPEG_QUALITY = 95
 _LARGEST_SIDE = 16384
 

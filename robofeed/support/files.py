@@ -88,15 +88,17 @@ def write_json(target: Path, content: Mapping[str, Any], *, indent: int | None =
         draft.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n")
 
 
-def read_document(file: Path, *, schema: str, version: int, fix: str) -> dict[str, Any]:
-    """Read one of our JSON documents, refusing another schema or a later version."""
+def read_document(
+    file: Path, *, schema: str, version: int, fix: str, oldest: int | None = None
+) -> dict[str, Any]:
+    """Read one of our JSON documents, of `version` or else from `oldest` up to it."""
     try:
         content = json.loads(file.read_bytes())
     except ValueError as error:
         raise DataError(f"{file}: this is not valid JSON ({error}).", fix=fix) from None
     if not isinstance(content, dict) or content.get("schema") != schema:
         raise DataError(f"{file}: this is not a '{schema}' document.", fix=fix)
-    if content.get("version") != version:
+    if content.get("version") not in range(oldest or version, version + 1):
         raise DataError(
             f"{file}: its format is version {content.get('version')}, "
             f"and this robofeed reads version {version}.",

@@ -48,7 +48,7 @@ def write_profile(folder: RunFolder, profile: Profile, *, frozen: bool = False) 
     entries = zip(content.get("datasets", ()), profile.datasets, strict=True)
     for entry, recipe in [(content, profile.recipe), *((e, s.recipe) for e, s in entries)]:
         if recipe is not None:
-            entry["recipe"] = load_recipe(recipe).record()
+            entry["recipe"] = load_recipe(recipe).content()
     if profile.space and "/" in profile.space and (space := load_space(profile.space)):
         _write_yaml(folder.path / _SPACE, space.model_dump(mode="json"))
         content["space"] = _SPACE
@@ -80,7 +80,7 @@ def freeze_run(
     weights = {spec.name: spec.settings.weight for spec in specs}
     means = {name: _mean_length(profile, of_dataset(rows, name)) for name in weights}
     datasets = {
-        spec.name: {"weight": weights[spec.name], "recipe": spec.table.options.recipe.record()}
+        spec.name: {"weight": weights[spec.name], "recipe": spec.table.options.recipe.content()}
         for spec in specs
     }
     RUN_EPISODES.write(folder.episodes_file, rows, {"datasets": datasets})

@@ -2,18 +2,21 @@
 
 import json
 import re
+import runpy
 import struct
-import zlib
 
+import cv2
 import lmdb
 import numpy as np
 import pytest
 import xxhash
 
 from robofeed.cli import main
+from robofeed.formats.store.live import StoreWriter
 from tests.buffer.support import fill, make_profile
 from tests.docs.pages import Page, coded
 from tests.support import aloha
+from tests.support.cards import card, read_card
 
 PAGE = Page("docs/stored-formats.md")
 LENGTHS = (5, 6)
@@ -76,25 +79,51 @@ def test_a_store_can_be_read_from_the_page(folder):
     data, listed = shard_file.read_bytes(), (store / f"index/{shard['name']}.json").read_bytes()
     assert (len(data), xxhash.xxh3_128_hexdigest(data)) == (shard["size"], shard["checksum"])
     assert xxhash.xxh3_128_hexdigest(listed) == shard["index_checksum"]
-    with (
-        lmdb.open(str(shard_file), subdir=False, readonly=True, lock=False) as database,
-        database.begin() as transaction,
-    ):
-        items = transaction.get(b"00000000")[16:]
-    index = json.loads(listed)
-    ((first, offset),) = index["blocks"]
-    assert first == 0 and data[offset : offset + len(items)] == items
+    with lmdb.open(str(shard_file), subdir=False, readonly=True, lock=False) as database:
+        values = {key.decode(): value for key, value in database.begin().cursor()}
+    described = "|".join(re.sub("[A-Z]+", ".+", key) for key in keys_under("key"))
+    assert [key for key in values if not re.fullmatch(described, key)] == []
 
-    def item(start, end):
-        content = items[start + 8 : end]
-        assert struct.unpack_from(">Q", items, start) == (xxhash.xxh3_64_intdigest(content, start),)
-        return content
+    def located(table):
+        for offset, size, checksum in struct.iter_unpack("<3Q", table):
+            assert xxhash.xxh3_64_intdigest(data[offset : offset + size]) == checksum
+            yield data[offset : offset + size]
 
-    for number, (episode, steps) in enumerate(zip(index["episodes"], LENGTHS, strict=True)):
+    episodes = json.loads(listed)["episodes"]
+    for number, (episode, steps) in enumerate(zip(episodes, LENGTHS, strict=True)):
         assert (episode["id"], episode["steps"]) == (f"episode_{number}.hdf5", steps)
-        stored = json.loads(zlib.decompress(item(*episode["description"])))["arrays"]["action"]
-        action = np.frombuffer(item(*stored["place"]), stored["dtype"]).reshape(stored["shape"])
+        key, (start, end) = episode["key"], episode["description"]
+        offsets = values[f"{key}/offsets"]
+        assert offsets == data[start:end]
+        assert offsets[:8] == xxhash.xxh3_64_digest(offsets[8:], start)
+        items = list(located(offsets[8:]))
+        assert items[-1] == values[f"{key}/description"]
+        description = json.loads(items[-1])
+        assert {*description, "streams"} == keys_under("in a description")
+        stored = description["arrays"]["action"]
+        assert items[stored["item"]] == values[f"{key}/arrays/action"]
+        action = np.frombuffer(items[stored["item"]], stored["dtype"]).reshape(stored["shape"])
         np.testing.assert_array_equal(action, aloha.episode_arrays(number, steps)["action"])
+        (camera,) = description["cameras"].values()
+        frames = [values[f"{key}/frames/cam_high/{row:08d}"] for row in range(steps)]
+        assert list(located(items[camera["item"]])) == frames
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "png"])
+def test_the_manuals_ten_lines_read_an_episode(folder, tmp_path, monkeypatch, codec):
+    (lines,) = (b.text for b in Page("docs/store.md").blocks if "import json, lmdb" in b.text)
+    assert len(lines.splitlines()) <= 10 and "robofeed" not in lines
+    wanted = aloha.episode_arrays(0, 5)["action"]
+    monkeypatch.chdir(folder if codec == "jpeg" else tmp_path)
+    if codec == "png":
+        pngs = [cv2.imencode(".png", card(step)[..., ::-1])[1] for step in range(5)]
+        with StoreWriter("store") as store:
+            store.add_episode("first", {"action": wanted}, {"cam_high": pngs})
+    (tmp_path / "read.py").write_text(lines)
+    names = runpy.run_path(str(tmp_path / "read.py"))
+    names["database"].close()
+    np.testing.assert_array_equal(names["action"], wanted)
+    assert [read_card(frame) for frame in names["frames"]] == list(range(5))
 
 
 def test_a_slot_can_be_read_from_the_page(folder):

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from robofeed.formats.store.index import CACHE, IndexEntry, StoreIndex, write_index
 from robofeed.formats.store.manifest import Manifest, Shard
-from robofeed.formats.store.shard import Blocks
 from robofeed.support.files import digest, digest_each
 
 
@@ -28,7 +27,7 @@ def manifest(tmp_path):
             IndexEntry(f"f{n // 9}/e{n}", n + name, ["a"], f"f{n // 9}", "", (n, 9))
             for n in numbers
         ]
-        checksum = write_index(tmp_path / f"index/{name}.json", Blocks.of([(0, name)]), rows)
+        checksum = write_index(tmp_path / f"index/{name}.json", rows)
         shards.append(Shard(str(name), 1, "", checksum))
     dropped = {"f0/e7": "2", "f1/e14": "1", "f0/e5": "1", "absent": "0"}
     return Manifest("", {}, "", {}, shards, 3, dropped, ["f44/e400", "absent"])

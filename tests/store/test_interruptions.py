@@ -169,7 +169,7 @@ def test_workers_give_the_same_contents(data, tmp_path, monkeypatch):
 
 
 def test_an_episode_is_never_held_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(shard, "BLOCK_BYTES", 1 << 18)
+    monkeypatch.setattr(shard, "TRANSACTION_BYTES", 1 << 18)
     noise = np.random.default_rng(0).integers(256, size=(400, 128, 128, 3), dtype=np.uint8)
     file = tmp_path / "data/episode_0.hdf5"
     aloha.write_episode(file, steps=400, cameras=(), **{"observations/images/top": noise})

@@ -1,17 +1,13 @@
 """What goes into a store comes out, as each format's own library reads the source."""
 
-import json
-
 import av
 import h5py
-import lmdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from robofeed import open_dataset
-from robofeed.formats.store import shard
 from robofeed.images import frames
 from robofeed.images.recoding import Frames
 from tests.store.helpers import cli, store_of, stored_bytes
@@ -185,6 +181,8 @@ def with_depth(tmp_path):
         ("--frames jpeg", "jpeg", False),
         ("--frames jpeg --quality 60 --resize 24x32", "jpeg", True),
         ("--resize 24x32", frames.LOSSLESS, True),
+        ("--frames raw", "raw", False),
+        ("--frames raw --resize 24x32", "raw", True),
     ],
 )
 def test_jpeg_and_resize_keep_colour_and_leave_depth_exact(
@@ -213,21 +211,3 @@ def test_a_jpeg_is_encoded_again_only_for_a_given_quality(tmp_path, with_depth):
     assert first("plain") == first("data")
     (tmp_path / "low.jpg").write_bytes(first("low"))
     assert Image.open(tmp_path / "low.jpg").quantization[0][0] == 40  # libjpeg's 16, at 20.
-
-
-def test_a_shard_is_an_lmdb_file_that_wastes_no_pages(tmp_path, monkeypatch):
-    monkeypatch.setattr(shard, "BLOCK_BYTES", 300_000)
-    noise = np.random.default_rng(0).integers(256, size=(600, 28, 28, 3)).astype(np.uint8)
-    file = tmp_path / "data/episode_0.hdf5"
-    aloha.write_episode(file, steps=600, cameras=(), **{"observations/images/top": noise})
-    assert store_of(file.parent, tmp_path / "store").size < 1.1 * (noise.nbytes + 600 * 42 * 4)
-    np.testing.assert_array_equal(
-        open_dataset(tmp_path / "store")[0].array("observations/images/top"), noise
-    )
-    (data,), (index,) = tmp_path.glob("store/shards/*"), tmp_path.glob("store/index/*.json")
-    with lmdb.open(str(data), subdir=False, readonly=True, lock=False) as database:
-        blocks = [value[16:] for _, value in database.begin().cursor()]
-    listed, content = json.loads(index.read_text())["blocks"], data.read_bytes()
-    assert len(blocks) == len(listed) > 3
-    for block, (_, offset) in zip(blocks, listed, strict=True):
-        assert content[offset : offset + len(block)] == block

@@ -256,6 +256,6 @@ def test_a_later_version_and_a_missing_shard_are_refused(data, store):
         with pytest.raises(DataError, match="this shard is missing"):
             use(store)
     manifest = store / "manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    with pytest.raises(DataError, match="version 2"):
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3}))
+    with pytest.raises(DataError, match="version 3"):
         open_dataset(store)

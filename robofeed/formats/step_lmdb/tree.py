@@ -47,6 +47,7 @@ class _Page(NamedTuple):
     values: list[tuple[int, int, int]]
     """In a leaf page: each value's flags, offset in `data`, and size."""
     data: bytes
+    number: int
 
 
 class Tree:
@@ -66,7 +67,8 @@ class Tree:
     def get(self, key: bytes) -> bytes | None:
         if (found := self._find(key)) is None:
             return None
-        data, (flags, start, size) = found
+        leaf, (flags, start, size) = found
+        data = leaf.data
         if not flags:
             return data[start : start + size]
         if flags != _ON_OWN_PAGES:
@@ -78,6 +80,16 @@ class Tree:
         _read_checked(self._read, meta, number, _OVERFLOW, header)
         return self._read(number * meta.page_bytes + header, size)
 
+    def locate(self, key: bytes) -> int:
+        """Give the offset of a key's value in the file."""
+        if (found := self._find(key)) is None:
+            raise Malformed(f"it has no key {key!r}")
+        meta, (leaf, (flags, start, _)) = self._meta, found
+        if not flags:
+            return leaf.number * meta.page_bytes + start
+        number = int.from_bytes(leaf.data[start : start + 8], "little")
+        return number * meta.page_bytes + _HEADER_BYTES[meta.version]
+
     def keys_from(self, start: bytes) -> Iterator[bytes]:
         """Yield the keys from `start` on, in order."""
         position: bytes | None = start
@@ -86,12 +98,12 @@ class Tree:
             yield from leaf.keys[bisect_left(leaf.keys, position) :]
             position = following
 
-    def _find(self, key: bytes) -> tuple[bytes, tuple[int, int, int]] | None:
+    def _find(self, key: bytes) -> tuple[_Page, tuple[int, int, int]] | None:
         if not self._meta.depth:
             return None
         leaf = self._descend(key)[0]
         at = bisect_left(leaf.keys, key)
-        return (leaf.data, leaf.values[at]) if leaf.keys[at : at + 1] == [key] else None
+        return (leaf, leaf.values[at]) if leaf.keys[at : at + 1] == [key] else None
 
     def _descend(self, key: bytes) -> tuple[_Page, bytes | None]:
         """Return the leaf page for a key, and the lower bound of the next leaf's keys."""
@@ -141,7 +153,7 @@ def _read_checked(read: Read, meta: _Meta, number: int, kind: int, size: int) ->
 
 def _read_page(read: Read, meta: _Meta, number: int, kind: int) -> _Page:
     data = _read_checked(read, meta, number, kind, meta.page_bytes)
-    header, page = _HEADER_BYTES[meta.version], _Page([], [], [], data)
+    header, page = _HEADER_BYTES[meta.version], _Page([], [], [], data, number)
     base = 0 if meta.version == 1 else header  # The origin of offsets within the page.
     try:
         table_end, nodes_start = (base + n for n in struct.unpack_from("<HH", data, header - 4))

@@ -25,8 +25,15 @@ def find_difference(source: Recording, stored: Recording, settings: Frames) -> s
 def compare_arrays(source: Recording, stored: Recording) -> str | None:
     if source.steps != stored.steps or set(source.arrays) != set(stored.arrays):
         return "its length or list of arrays"
-    unlike = (key for key in source.arrays if not same(source.array(key), stored.array(key)))
-    return next((f"'{key}'" for key in unlike), None)
+    for key in source.arrays:
+        if not same(source.array(key), stored.array(key)):
+            return f"'{key}'"
+    if source.streams.keys() != stored.streams.keys():
+        return "its list of topics"
+    for topic, stream in source.streams.items():
+        if not all(map(same, stream, stored.streams[topic])):
+            return f"the times of '{topic}'"
+    return None
 
 
 def compare_metadata(source: Recording, stored: Recording) -> str | None:
@@ -86,8 +93,7 @@ def _same_packets(source: Recording, stored: Recording, camera: Camera, settings
     ours, theirs = (kept_video(recording, camera, settings) for recording in (source, stored))
     if not (ours and theirs and ours.describe() == theirs.describe()):
         return False
-    pairs = zip(ours.packets, theirs.packets, strict=True)
-    return all(ours.read(a.offset, a.size) == theirs.read(b.offset, b.size) for a, b in pairs)
+    return all(a == b for a, b in zip(ours.contents(), theirs.contents(), strict=True))
 
 
 def _same_frame(wanted: Frame, found: Frame, camera: Camera) -> bool:

@@ -21,10 +21,10 @@ import xxhash
 
 from robofeed.errors import DataError
 from robofeed.formats.listing import SCHEMA, SPLIT_SEPARATOR, Listing, Origin, in_source_order
+from robofeed.formats.store.items import Blocks, Place
 from robofeed.formats.store.manifest import RESTORE_FIX, Manifest, Shard
 from robofeed.formats.store.names import read_names
 from robofeed.formats.store.recording import ShardReader
-from robofeed.formats.store.shard import Blocks, Place
 from robofeed.support.columns import (
     Mask,
     numbers,
@@ -49,12 +49,16 @@ class IndexEntry(NamedTuple):
     """One episode in a shard's index file."""
 
     id: str
-    steps: int
+    steps: int | None
+    """None where the length depends on the clock that a recipe chooses."""
     splits: Sequence[str]
     part: str
     fingerprint: str
     """Of the source file, when this episode was converted from it."""
     description: Place
+    """Where a reader starts: at its `offsets`, or in version 1 at its description."""
+    key: str = ""
+    """The start of its keys."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class StoreIndex:
     store: Path
     shards: Sequence[Shard]
     blocks: Sequence[Blocks]
+    """Empty, but for shards of version 1."""
     rows: pa.Table
     """`shard` is a position in `shards`, and `start` and `end` are the description's place."""
 
@@ -91,7 +96,7 @@ class StoreIndex:
             shard = moved[numbers(known.rows["shard"])]
             kept = with_column(known.rows, "shard", shard)
             tables.append(kept if (shard >= 0).all() else kept.filter(shard >= 0))
-        rows = pa.concat_tables(tables or [_parse(b'{"blocks":[],"episodes":[]}', 0, history)[1]])
+        rows = pa.concat_tables(tables or [_parse(b'{"episodes":[]}', 0, history)[1]])
         del tables, known
         if (renamed := _renamed(rows, manifest)) is not None:
             rows, is_sorted = with_column(rows, "id", renamed), False
@@ -124,11 +129,11 @@ class StoreIndex:
         origins, added = [], read_names(self.store)
         for each, blocks in zip(self.shards, self.blocks, strict=True):
             file, names = File.or_missing(self.store / each.data_file), added.get(each.name)
-            reader = ShardReader(each.size, blocks, names=names)
+            reader = ShardReader(each.size, blocks if each.version == 1 else None, names=names)
             origins.append(Origin(file, reader, names_digest=digest(names) if names else ""))
         shard, steps = numbers(self.rows["shard"]), numbers(self.rows["steps"])
         sizes = np.array([shard.size for shard in self.shards], np.int64)
-        per_step = sizes / np.bincount(shard, steps, len(sizes)).clip(1)
+        per_step = sizes / np.bincount(shard, np.abs(steps), len(sizes)).clip(1)
         # Without a length, the episodes of a missing or short shard are opened, and so reported.
         damaged = np.array([getattr(origin.place, "size", 0) for origin in origins]) != sizes
         rows = self.rows if chosen.all() else self.rows.filter(chosen)
@@ -136,9 +141,9 @@ class StoreIndex:
         ends = (rows[end].cast(pa.string()) for end in ("start", "end"))
         columns = {name: rows[name] for name in ("id", "file", "splits")} | {
             "locator": pc.binary_join_element_wise(*ends, ":"),
-            "bytes": (per_step[shard] * steps).astype(np.int64),
+            "bytes": (per_step[shard] * np.abs(steps)).astype(np.int64),
             "origin": shard,
-            "steps": pa.array(steps, mask=damaged[shard]),
+            "steps": pa.array(steps, mask=damaged[shard] | (steps < 0)),
         }
         arrays = [columns.get(field.name, pa.nulls(len(rows), field.type)) for field in SCHEMA]
         return Listing(pa.table(arrays, schema=SCHEMA), origins)
@@ -156,7 +161,7 @@ class StoreIndex:
 
     def save_cache(self) -> None:
         about = [
-            [*shard, list(zip(*blocks, strict=True))]
+            [*shard.record().values(), list(zip(*blocks, strict=True))]
             for shard, blocks in zip(self.shards, self.blocks, strict=True)
         ]
         rows = self.rows.replace_schema_metadata({"shards": json.dumps(about)})
@@ -182,10 +187,10 @@ def _renamed(rows: pa.Table, manifest: Manifest) -> pa.Array | None:
     return None if ids.null_count == len(ids) else pc.coalesce(ids, rows["id"])
 
 
-def write_index(file: Path, blocks: Blocks, episodes: Sequence[IndexEntry]) -> str:
+def write_index(file: Path, episodes: Sequence[IndexEntry]) -> str:
     """Write a shard's index file, and give its checksum."""
-    pairs, lines = list(zip(*blocks, strict=True)), [row._asdict() for row in episodes]
-    file.write_bytes(content := json.dumps({"blocks": pairs, "episodes": lines}).encode())
+    lines = [row._asdict() for row in episodes]
+    file.write_bytes(content := json.dumps({"episodes": lines}).encode())
     return xxhash.xxh3_128_hexdigest(content)
 
 
@@ -214,7 +219,8 @@ def _read_cache(store: Path, history: bool) -> StoreIndex | None:
     wanted = [n for n, name in enumerate(schema.names) if history or name not in _HISTORY]
     rows = pa.ipc.open_file(buffer, options=pa.ipc.IpcReadOptions(included_fields=wanted))
     about = json.loads(schema.metadata[b"shards"])
-    shards, blocks = [Shard(*each[:-1]) for each in about], [Blocks.of(each[-1]) for each in about]
+    shards = [Shard.recorded(dict(zip(Shard._fields, each[:-1], strict=False))) for each in about]
+    blocks = [Blocks.of(each[-1]) for each in about]
     return StoreIndex(store, shards, blocks, rows.read_all().replace_schema_metadata())
 
 
@@ -253,4 +259,4 @@ def _parse(text: bytes, shard: int, history: bool) -> tuple[Blocks, pa.Table]:
     if history:
         columns["fingerprint"] = episodes.field("fingerprint")
         columns |= {"hint": pa.nulls(count, pa.uint64()), "digest": pa.nulls(count, pa.string())}
-    return Blocks.of(content["blocks"][0].as_py()), pa.table(columns)
+    return Blocks.of(content["blocks"][0].as_py() or ()), pa.table(columns)

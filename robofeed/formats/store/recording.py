@@ -1,21 +1,26 @@
-"""Read one episode from a store's shard. Every item's checksum is verified on read."""
+"""Read one episode from a store's shard."""
 
 import json
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robofeed.errors import DataError, explain_os_error, marked
-from robofeed.formats.base import ArrayInfo, ColumnNames, Conventions, Entry, Part, Recording
+from robofeed.formats.base import (
+    ArrayInfo,
+    ColumnNames,
+    Conventions,
+    Entry,
+    Part,
+    Recording,
+    Stream,
+)
 from robofeed.formats.faults import undecodable
+from robofeed.formats.store.items import BlockItems, Blocks, Damaged, Items, KeyedItems
 from robofeed.formats.store.links import LINK_FIX, Link
-from robofeed.formats.store.manifest import RESTORE_FIX
 from robofeed.formats.store.names import ShardNames, parse
-from robofeed.formats.store.shard import Blocks, read_item
 from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import CachedByteFile, Handle
@@ -30,24 +35,29 @@ class ShardReader:
     """Reads the episodes of one shard."""
 
     size: int
-    blocks: Blocks
+    blocks: Blocks | None = None
+    """Only a shard of version 1 has them."""
     link: Link | None = None
-    """In a `link` store, the episode's source."""
+    """The episode's source, which has what the store lacks."""
     names: ShardNames | None = None
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
         return StoredRecording(part, entry, self)
 
+    def items(self, part: Part, entry: Entry) -> Items:
+        start, end = map(int, entry.locator.split(":"))
+        where = entry.id, Handle.shared(part.file, CachedByteFile), self.size, (start, end)
+        return KeyedItems(*where) if self.blocks is None else BlockItems(*where, self.blocks)
+
 
 class StoredRecording(Recording):
-    """An episode of a store."""
+    """An episode of a store. Every value's checksum is verified as it is read."""
 
     def __init__(self, part: Part, entry: Entry, reader: ShardReader) -> None:
         super().__init__(part, entry)
         self._reader = reader
-        place = f"{part.file.path}, episode {entry.id}"
-        self._items = _ItemReader(place, Handle.shared(part.file, CachedByteFile), reader)
-        self._edges: dict[str, Array] = {}
+        self._items = reader.items(part, entry)
+        self._locations: dict[str, Array] = {}
         self._videos: dict[str, EpisodeVideo] = {}
 
     @property
@@ -74,10 +84,15 @@ class StoredRecording(Recording):
         return key in self._description["arrays"]
 
     def array(self, key: str) -> Array:
-        if not self.has_array(key):
+        if (stored := self._description["arrays"].get(key)) is None:
             raise self.missing(key)
-        array: Array = self._value(key, self._description["arrays"][key])
+        array: Array = _value(self._items, key, stored)
         return array
+
+    @cached_property
+    def streams(self) -> Mapping[str, Stream]:
+        stored = self._description.get("streams")
+        return _Streams(self._items, stored) if stored else {}
 
     @cached_property
     def cameras(self) -> Mapping[str, Camera]:
@@ -88,37 +103,31 @@ class StoredRecording(Recording):
         return int(self._description["cameras"][camera.key]["frames"])
 
     def frame(self, camera: Camera, row: int) -> Frame:
-        stored = self._description["cameras"][camera.key]
-        row = range(stored["frames"])[row]
-        if "edges" not in stored:
-            return self._linked.frame(camera, row)
-        if footage := self.footage(camera):
-            try:
-                return footage.pixels(row)
-            except BadVideo as error:
-                raise undecodable(self, camera.key, row, error) from None
-        place = self._edges_of(camera)[row : row + 2].tolist()
-        return self._items.get(place, f"frame {row} of '{camera.name}'")
+        return self._frame(camera.key, camera, row)
+
+    def frame_into(self, camera: Camera, row: int, out: Array) -> bool:
+        return self._frame_into(camera.key, row, out)
 
     def footage(self, camera: Camera) -> "EpisodeVideo | None":
         """Return a camera's packets, if it is stored as video."""
-        place = self._description["cameras"][camera.key].get("video")
-        if place and camera.key not in self._videos:
+        stored = self._description["cameras"][camera.key]
+        if "video" in stored and camera.key not in self._videos:
             from robofeed.formats.store.video import EpisodeVideo  # Only video needs PyAV.
 
-            what, edges = f"the video of '{camera.name}'", self._edges_of(camera).tolist()
-            items = self._items
+            what, items = f"the video of '{camera.name}'", self._items
+            packets = self._locations_of(camera.key)
             self._videos[camera.key] = EpisodeVideo.described(
-                lambda start, size: items.get((start, start + size), what),
+                lambda number, _: _checked(items, what, items.get, packets[number].tolist()),
                 camera,
-                edges,
-                json.loads(zlib.decompress(self._items.get(place, what))),
+                packets[:, 1].tolist(),
+                json.loads(_checked(items, what, items.video, stored)),
             )
         return self._videos.get(camera.key)
 
     @cached_property
     def attributes(self) -> Mapping[str, Any]:
-        return {k: self._value(k, item) for k, item in self._description["attributes"].items()}
+        stored = self._description["attributes"]
+        return {key: _value(self._items, key, item) for key, item in stored.items()}
 
     @property
     def instruction(self) -> str:
@@ -128,6 +137,11 @@ class StoredRecording(Recording):
     def control_hz(self) -> float | None:
         rate: float | None = self._description["control_hz"]
         return rate
+
+    @property
+    def source(self) -> Mapping[str, Any] | None:
+        """In a prepared feed: what its recording is like, of which this is only a part."""
+        return self._description.get("source")
 
     @property
     def records_names(self) -> bool:
@@ -142,10 +156,9 @@ class StoredRecording(Recording):
 
     @cached_property
     def _description(self) -> dict[str, Any]:
-        place = [int(edge) for edge in self.entry.locator.split(":")]
-        return dict(
-            json.loads(zlib.decompress(self._items.get(place, "the episode's description")))
-        )
+        content = _checked(self._items, "the episode's description", self._items.description)
+        description: dict[str, Any] = json.loads(content)
+        return description
 
     @cached_property
     def _linked(self) -> Recording:
@@ -154,41 +167,78 @@ class StoredRecording(Recording):
             raise self.fault("the file that holds its frames has changed or gone", LINK_FIX)
         return link.open()
 
-    def _edges_of(self, camera: Camera) -> Array:
-        if camera.key not in self._edges:
-            place = self._description["cameras"][camera.key]["edges"]
-            table = self._items.get(place, f"the list of frames of '{camera.name}'")
-            self._edges[camera.key] = np.frombuffer(table, "<i8")
-        return self._edges[camera.key]
-
-    def _value(self, key: str, stored: dict[str, Any]) -> Any:
-        data = self._items.get(stored["place"], f"'{key}'")
-        if stored.get("zstd"):
-            import imagecodecs
-
-            data = bytes(imagecodecs.zstd_decode(data))
-        return unpack(stored, data)
-
-
-@dataclass
-class _ItemReader:
-    """Reads a shard's items. It has no reference to the recording, which avoids a cycle."""
-
-    origin: str
-    handle: Handle[CachedByteFile]
-    reader: ShardReader
-
-    def get(self, place: Sequence[int], what: str) -> bytes:
-        file, size = self.handle.file, self.reader.size
-        if file.size != size:
-            file.check_fetched()
-            cause = "missing" if file.size < 0 else f"{file.size:,} bytes, not {size:,}"
-            raise DataError(f"{file.path}: this shard is {cause}.", fix=RESTORE_FIX)
+    def _frame(self, key: str, camera: Camera, row: int) -> Frame:
+        """Read from the camera that the description has under `key`."""
+        stored = self._description["cameras"][key]
+        row = range(stored["frames"])[row]
+        if "pixels" in stored:
+            pixels = np.empty(stored["pixels"]["shape"], stored["pixels"]["dtype"])
+            self._frame_into(key, row, pixels)
+            return pixels
+        if "video" in stored and (footage := self.footage(camera)):
+            try:
+                return footage.pixels(row)
+            except BadVideo as error:
+                raise undecodable(self, camera.key, row, error) from None
+        if stored.keys() == {"camera", "frames"}:
+            return self._linked.frame(camera, row)
         try:
-            content = read_item(self.handle.get(), self.reader.blocks, place[0], place[1])
-        except OSError as error:
-            raise explain_os_error(error, file.path) from error
-        if content is None:
-            message = f"{self.origin}: {what} does not match its checksum."
-            raise marked(DataError(message, fix=RESTORE_FIX), "checksum")
-        return content
+            return self._items.get(self._locations_of(key)[row].tolist())
+        except Damaged:
+            raise self._items.damage(f"frame {row} of '{camera.name}'") from None
+
+    def _frame_into(self, key: str, row: int, out: Array) -> bool:
+        stored = self._description["cameras"][key]
+        form = stored.get("pixels")
+        if not (form and [*out.shape] == form["shape"] and out.dtype.str == form["dtype"]):
+            return False
+        try:
+            self._items.fill(self._locations_of(key)[row].tolist(), out)
+        except Damaged:
+            raise self._items.damage(f"frame {row} of '{stored['camera']['name']}'") from None
+        return True
+
+    def _locations_of(self, key: str) -> Array:
+        if key not in self._locations:
+            stored = self._description["cameras"][key]
+            what = f"the list of frames of '{stored['camera']['name']}'"
+            self._locations[key] = _checked(self._items, what, self._items.frames, stored)
+        return self._locations[key]
+
+
+class _Streams(Mapping[str, Stream]):
+    """Reads a topic's times on first use."""
+
+    def __init__(self, items: Items, stored: Mapping[str, Any]) -> None:
+        self._items, self._stored, self._read = items, stored, dict[str, Stream]()
+
+    def __getitem__(self, topic: str) -> Stream:
+        if topic not in self._read:
+            read, fields = partial(_value, self._items, topic), self._stored[topic].items()
+            self._read[topic] = Stream(**{name: read(stored) for name, stored in fields})
+        return self._read[topic]
+
+    def __contains__(self, topic: object) -> bool:
+        return topic in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+
+def _checked(items: Items, what: str, read: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return read(*arguments)
+    except Damaged:
+        raise items.damage(what) from None
+
+
+def _value(items: Items, key: str, stored: dict[str, Any]) -> Any:
+    data = _checked(items, f"'{key}'", items.value, stored)
+    if stored.get("zstd"):
+        import imagecodecs
+
+        data = bytes(imagecodecs.zstd_decode(data))
+    return unpack(stored, data)

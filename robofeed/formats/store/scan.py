@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from robofeed.errors import DataError, RobofeedError
-from robofeed.formats.base import Contents
+from robofeed.formats.base import Contents, ScanOptions
 from robofeed.formats.detect import find_dataset
 from robofeed.formats.identity import content_digest, source_hint
 from robofeed.formats.listing import Listing
@@ -49,7 +50,7 @@ def _link_frames(
     try:
         nested = any("/" in file for file in files)
         found = find_dataset(manifest.source, manifest.format, nested=nested)
-        source, _ = found.scan(manifest.recipe.get("episodes"))
+        source, _ = found.scan(_scan_options(manifest.recipe))
     except RobofeedError as fault:
         message = f"{store}: this store links to frames that cannot be read. {fault.message}"
         return listing, DataError(message, fix=LINK_FIX)
@@ -76,6 +77,13 @@ def _link_frames(
         f"have changed or gone since the conversion, such as {next(iter(stale))}.",
         fix=LINK_FIX,
     )
+
+
+def _scan_options(recipe: dict[str, Any]) -> ScanOptions:
+    """Find the source's episodes as the recipe that it was converted with does."""
+    episodes = recipe.get("episodes")
+    given = episodes if isinstance(episodes, dict) else {"episodes": episodes}
+    return ScanOptions(**given, **{k: recipe[k] for k in ("messages", "recover") if k in recipe})
 
 
 def _is_unchanged(link: Link, then: dict[str, object]) -> bool:

@@ -1,10 +1,9 @@
 """Video that a store keeps without re-encoding: the source's packets, and each row's frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -40,10 +39,10 @@ class EpisodeVideo:
 
     @classmethod
     def described(
-        cls, read: Read, camera: Camera, edges: Sequence[int], video: dict[str, Any]
+        cls, read: Read, camera: Camera, sizes: Sequence[int], video: dict[str, Any]
     ) -> "EpisodeVideo":
-        """Rebuild it from `describe()`. `edges` are the packets' boundaries in the shard."""
-        packets = [Packet(start, end - start) for start, end in pairwise(edges)]
+        """Rebuild it from `describe()`. `read` gets a packet's number in place of an offset."""
+        packets = [Packet(number, size) for number, size in enumerate(sizes)]
         index = PacketIndex(*_stream(camera), bytes.fromhex(video["extradata"]), packets)
         index.order, index.keyframes = video["order"], set(video["keyframes"])
         return cls(read, index, video["shown"], camera, video["depth"])
@@ -57,6 +56,9 @@ class EpisodeVideo:
             "depth": self._depth,
         }
 
+    def contents(self) -> Iterator[bytes]:
+        return (self.read(packet.offset, packet.size) for packet in self.packets)
+
     @property
     def keyframe_gap(self) -> int:
         return round(len(self.packets) / max(len(self._index.keyframes), 1))
@@ -67,10 +69,19 @@ class EpisodeVideo:
         return self._depth.millimetres(pixels) if self._depth else pixels
 
 
+@runtime_checkable
+class _HasPackets(Protocol):
+    """A recording whose video has no container, such as a bag."""
+
+    def packets(self, camera: Camera) -> tuple[Read, PacketIndex, Sequence[int]]: ...
+
+
 def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
     """Return a camera's packets, or None unless they decode the same outside their container."""
     if not (count := recording.frame_count(camera)):
         return None
+    if isinstance(recording, _HasPackets):
+        return EpisodeVideo(*recording.packets(camera), camera)
     first, last = recording.frame(camera, 0), recording.frame(camera, count - 1)
     try:
         if isinstance(recording, VlaRecording):

@@ -19,6 +19,7 @@ from robofeed.formats.store.manifest import (
     Shard,
     write_receipt,
 )
+from robofeed.formats.store.recording import StoredRecording
 from robofeed.images.recoding import Frames
 from robofeed.support.columns import Mask, from_arrow, numbers
 from robofeed.support.drafts import drafts_in
@@ -56,15 +57,25 @@ class StoreEditor:
     def add(self, shard: Shard, copies: Sequence[Copied]) -> None:
         """Keep a finished shard, which readers do not see until `publish`."""
         self._name(shard, copies)
+        try:
+            self._confirm()
+            write_receipt(self.store, len(self.manifest.shards) - 1, shard)
+        except BaseException:  # Readers stop at the first receipt that is missing.
+            del self._added[self.manifest.shards.pop()]
+            raise
+
+    def grow(self) -> None:
+        """Show readers each shard as it is added, until the next `publish`."""
         self._confirm()
-        write_receipt(self.store, len(self.manifest.shards) - 1, shard)
+        self.manifest.published = len(self.manifest.shards)
+        self.manifest.write(self.store, growing=True)
 
     def read_index(self) -> StoreIndex:
         """Index the manifest as it is now, with the shards that were added."""
         return StoreIndex.read(self.store, self.manifest, self.index)
 
     def reindex(self) -> None:
-        """OutputEpisode the manifest's changes into `index`, whose rows get new numbers."""
+        """Take the manifest's changes into `index`, whose rows get new numbers."""
         index = self.read_index()
         shard, hints, digests = numbers(index.rows["shard"]), {}, {}
         added = [n for n, each in enumerate(index.shards) if each in self._added]
@@ -109,12 +120,17 @@ class StoreEditor:
     def _copy(self, index: StoreIndex, chosen: Mask) -> None:
         history = index.rows.filter(chosen).select(["fingerprint", "hint"]).to_pylist()
         episodes, copies = index.listing(chosen).episodes(np.arange(len(history))), []
-        with shard_draft(self.drafts, Frames("link" if self.manifest.linked else "keep")) as draft:
+        codec = self.frames.codec
+        with shard_draft(
+            self.drafts, Frames(codec if codec in ("link", "raw") else "keep")
+        ) as draft:
             for (part, entry), then in zip(episodes, history, strict=True):
-                copy = draft.add(part.read(entry))
+                stored = part.read(entry)
+                assert isinstance(stored, StoredRecording)
+                copy = draft.add(stored, stored.source)
                 line = copy.entry._replace(fingerprint=from_arrow(then["fingerprint"]))
                 copies.append(copy._replace(entry=line, hint=then["hint"]))
-            self._name(draft.seal(copies), copies)
+            self._name(*draft.seal(copies))
 
     def _name(self, shard: Shard, copies: Sequence[Copied]) -> None:
         for name in (shard.data_file, shard.index_file):
@@ -128,7 +144,11 @@ class StoreEditor:
                 draft.rename(target)
                 sync(target.parent)
         self.manifest.shards.append(shard)
-        self._added[shard] = [copy[1:] for copy in copies]
+        self._added[shard] = [copy[1:] for copy in sorted(copies, key=_start)]
+
+
+def _start(copy: Copied) -> int:
+    return copy.entry.description[0]
 
 
 @contextmanager
