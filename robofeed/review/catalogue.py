@@ -95,8 +95,8 @@ class Catalogue:
             "title": self.title,
             "files": list(dict.fromkeys(str(dataset.files[-1]) for dataset in self.datasets)),
             "datasets": [
-                {"name": dataset.table.name, "problems": _problems(dataset)}
-                for dataset in self.datasets
+                {"name": each.table.name, "failure": each.failure, "findings": _general(each)}
+                for each in self.datasets
             ],
             "episodes": [each for at in range(len(self.datasets)) for each in self._episodes(at)],
         }
@@ -122,10 +122,9 @@ class Catalogue:
             }
 
 
-def _problems(dataset: ReviewedDataset) -> list[str]:
+def _general(dataset: ReviewedDataset) -> list[dict[str, Any]]:
     findings = dataset.report.findings if dataset.report else ()
-    whole = [f"In the whole dataset: {f.message}" for f in findings if f.episode is None]
-    return [dataset.failure] if dataset.failure else whole
+    return [_finding(finding, {}) for finding in findings if finding.episode is None]
 
 
 def _finding(finding: Finding, numbers: dict[str, int]) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Review:
         if not default.exists() and any(is_inside(default, spec.path) for spec in unnamed):
             raise UsageError(
                 f"{default} would lie among the recordings, which are only read.",
-                fix="Name a file for the decisions with --decisions, or run this in another folder.",
+                fix="Name a file for the decisions with --decisions, or work in another folder.",
             )
 
         def listed(spec: DatasetSpec, _: object) -> ReviewedDataset:

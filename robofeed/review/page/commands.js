@@ -185,7 +185,7 @@ addEventListener("keydown", (event) => {
     if (leaves) (event.preventDefault(), focused.blur());
     return;
   }
-  if (focused.matches("button, input") && ["Enter", "Space"].includes(key)) return;
+  if (focused.matches("button, summary, input") && ["Enter", "Space"].includes(key)) return;
   const name = Object.keys(COMMANDS).find((each) => COMMANDS[each][0].split(" ").includes(key));
   if (!name) return;
   event.preventDefault();
@@ -194,7 +194,7 @@ addEventListener("keydown", (event) => {
 
 // What the mouse uses does not keep the focus, so that the keys go on working.
 addEventListener("mousedown", (event) => {
-  if (!event.target.closest("button, [type=checkbox], #count")) return;
+  if (!event.target.closest("button, summary, [type=checkbox], #count")) return;
   event.preventDefault();
   if (!$("dialog").open) document.activeElement.blur();
 });

@@ -1,4 +1,4 @@
-// The curves: a lane for each column, each on its own scale, under the time bar.
+// The curves: a lane for each column, each on its own scale, under the time bar. Constant ones last.
 // Plotly draws only numbers. Names stay outside it, as it would read them as markup.
 
 import { $, clamp, el, fill, reading } from "./dom.js";
@@ -60,15 +60,16 @@ function lanesOf(detail, twin) {
     const [low, high] = bounds(lines.map((line) => line.values));
     const label = name || `${partner ? "column" : field} ${at}`;
     const title = [`${field}: ${label}`, partner?.name && `action: ${partner.name}`, `from ${reading(low)} to ${reading(high)}`];
-    return { name: label, title: title.filter(Boolean).join("\n"), low, high, lines };
-  });
+    const constant = lines.every((line) => line.values.every((value) => value === line.values[0]));
+    return { name: label, title: title.filter(Boolean).join("\n"), low, high, lines, constant };
+  }).sort((a, b) => a.constant - b.constant);
 }
 
 export function showCurves(detail, twin) {
   lanes = lanesOf(detail, twin);
   fill($("lanes"), lanes.map((lane) => {
     lane.readings = lane.lines.filter(({ role }) => role !== "twin").map(({ role }) => el(`output.${role}`));
-    return el("div.lane", { title: lane.title }, el("span", {}, el("bdi", {}, lane.name)), lane.readings);
+    return el(`div.lane.${lane.constant ? "constant" : ""}`, { title: lane.title }, el("span", {}, el("bdi", {}, lane.name)), lane.readings);
   }));
   const roles = new Set(lanes.flatMap(({ lines }) => lines.map(({ role }) => role)));
   const recorded = !detail.fields.some(({ name }) => name === "state");

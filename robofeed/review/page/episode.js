@@ -42,7 +42,7 @@ function strip(episode, detail, offset = null) {
     const [really, lag] = [lookUp(decision?.cameras, camera) ?? camera.name, lookUp(decision?.lag, camera) ?? 0];
     const { name: source, width, height } = find(really) ?? { ...camera, name: really };
     const label = [
-      offset !== null && `${episode.id} ·`, camera.role, source !== camera.name && `← ${source}`,
+      offset !== null && "twin ·", camera.role, source !== camera.name && `← ${source}`,
       lag && `${lag > 0 ? "+" : "−"}${Math.abs(lag)}`,
     ];
     return { label: label.filter(Boolean).join(" "), width, height, source: [source, lag + offset] };

@@ -21,13 +21,13 @@ export function toggleRecorded() {
 const link = (text, onclick) => el("button.link", { onclick }, text);
 
 function card(episode, finding, at) {
-  const { kind, severity, message, fix, start, stop, proposal, twin } = finding;
+  const { kind, severity, key, message, fix, start, stop, proposal, twin } = finding;
   const other = twin && store.episodes[twin.episode];
   const steps = stop > start + 1 ? `steps ${spell([[start, stop]])}` : `step ${start}`;
   const accepted = proposal && isAccepted(episode.decision, episode.steps, proposal);
   return el(`li.${severity}`, {},
     el("header", {}, el("b", {}, words(kind)), start !== null && link(steps, () => seek(start))),
-    el("p", {}, message),
+    el("p", {}, key && !message.includes(key) && el("span.soft", {}, `${key}: `), message),
     fix && !proposal && el("p.soft", {}, fix),
     other && el("p", {},
       link(opened.pair === finding ? "Hide the twin" : "Show beside it", () => compare(opened.pair === finding ? null : finding)),
@@ -64,12 +64,16 @@ function decisionRows(episode) {
 function draw() {
   const episode = store.current;
   if (!episode) return;
-  const problems = [...(opened.episode === episode ? opened.detail.problems : []), ...store.datasets[episode.dataset].problems];
-  const none = store.checking ? "The check is still running." : "Nothing was found.";
+  const problems = opened.episode === episode ? opened.detail.problems : [];
+  const { findings: general, failure } = store.datasets[episode.dataset];
+  const none = failure || (store.checking ? "The check is still running." : "Nothing was found.");
   fill($("findings"),
     episode.findings.map((finding, at) => card(episode, finding, at)),
     !episode.findings.length && el("li.none", {}, none),
     problems.map((problem) => el("li.problem", {}, el("p", {}, problem))));
+  $("general").hidden = !general.length;
+  fill($("general").firstChild, `${counted(general.length, "finding")} on the whole dataset`);
+  fill($("general").lastChild, general.map(({ key, message }) => el("li", {}, key && `${key}: `, message)));
   fill($("decision"), decisionRows(episode));
 }
 
