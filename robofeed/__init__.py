@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from robofeed.convert.run import convert_dataset
     from robofeed.data.dataset import Dataset, open_dataset, open_mixture
     from robofeed.data.episode import Episode
+    from robofeed.feed.loader import Loader
+    from robofeed.feed.samples import Samples
     from robofeed.inspection.overview import inspect_dataset
     from robofeed.profile import load_profile
     from robofeed.stats import compute_stats
@@ -24,9 +26,11 @@ __all__ = [
     "DataError",
     "Dataset",
     "Episode",
+    "Loader",
     "Normalizer",
     "PassingFault",
     "RobofeedError",
+    "Samples",
     "UsageError",
     "check_dataset",
     "compute_stats",
@@ -41,7 +45,9 @@ __all__ = [
 _HOMES = {
     "Dataset": "data.dataset",
     "Episode": "data.episode",
+    "Loader": "feed.loader",
     "Normalizer": "stats.normalizer",
+    "Samples": "feed.samples",
     "check_dataset": "checks.run",
     "compute_stats": "stats",
     "convert_dataset": "convert.run",

@@ -1,5 +1,6 @@
 """Every catalogue recipe, on episodes generated in its dataset's layout."""
 
+import json
 import pickle
 
 import numpy as np
@@ -134,7 +135,7 @@ def test_a_recipe_is_described_guarded_and_survives_being_stored(name):
     assert recipe.description and set(recipe.cameras or ()) <= set(ROLES)
     assert set(recipe.widths) == {piece.key for piece in recipe.pieces}
     assert catalogue._widths(name) == recipe.widths
-    assert load_recipe(recipe.record()) == recipe == pickle.loads(pickle.dumps(recipe))  # noqa: S301
+    assert load_recipe(recipe.content()) == recipe == pickle.loads(pickle.dumps(recipe))  # noqa: S301
 
 
 def test_another_datasets_recipe_is_refused(tmp_path):
@@ -197,3 +198,10 @@ def test_the_pretraining_profile_holds_rdts_mixture(tmp_path, monkeypatch):
         written(tmp_path / path, name, make_episode(name).values)
         [episode] = Dataset(specs[name].training())
         assert episode.state.shape == (STEPS, 128)
+
+
+@pytest.mark.parametrize("name", catalogue_names())
+def test_a_recipe_states_each_kind_and_that_makes_no_output_stale(name):
+    recipe = load_recipe(name)
+    assert all(piece.kind for piece in recipe.pieces)
+    assert '"kind"' not in json.dumps(recipe.record())

@@ -173,7 +173,7 @@ def outcomes(tmp_path_factory):
     ],
 )
 def test_filters(outcomes, recipe, kept):
-    restored = load_recipe(load_recipe(recipe).record())
+    restored = load_recipe(load_recipe(recipe).content())
     ids = [episode.id for episode in open_dataset(outcomes, restored)]
     assert ids == [f"episode_{number}.hdf5" for number in kept]
 
@@ -300,7 +300,7 @@ def test_every_word_survives_being_stored():
             "instruction": {"by_id": {"b*": "B", "*": "A"}},
         }
     )
-    for restored in (load_recipe(recipe.record()), pickle.loads(pickle.dumps(recipe))):  # noqa: S301
+    for restored in (load_recipe(recipe.content()), pickle.loads(pickle.dumps(recipe))):  # noqa: S301
         assert repr(restored) == repr(recipe)
 
 
