@@ -1,26 +1,17 @@
 """The demo's NumPy trainer: a linear map from pixels and state to actions."""
 
 import os
-from collections.abc import Iterable, Iterator
-from functools import cache
-from itertools import count, islice
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from robofeed.data.mixture import Mixture
 from robofeed.demo import job
-from robofeed.feed.buffer.activity import Activity
-from robofeed.feed.buffer.consumer import Consumer
-from robofeed.feed.buffer.manifest import Manifest
-from robofeed.feed.indexed import IndexedSamples
-from robofeed.feed.plan import Plan, held_out_plan, training_plan
-from robofeed.feed.sample import Sample, Shape, deliver
+from robofeed.feed.loader import Loader
 from robofeed.images.frames import Array
-from robofeed.profile import Profile, load_profile
-from robofeed.stats.document import Document
-from robofeed.stats.normalizer import Normalizer
+from robofeed.profile import load_profile
 from robofeed.support.files import staged
 
 _BATCH = 32
@@ -37,28 +28,13 @@ class Batch(NamedTuple):
     real: Array
 
 
-def batches(samples: Iterable[Sample], shape: Shape, statistics: Document) -> Iterator[Batch]:
-    @cache
-    def normalizer(dataset: str, field: str, width: int) -> Normalizer:
-        pooled_or_own = statistics.mixture or statistics.datasets[dataset]
-        return Normalizer.of(pooled_or_own.summary(field), width=width)
-
-    def row(sample: Sample) -> tuple[Array, Array, Array]:
-        item = deliver(sample, shape, 0, _IMAGE_SIZE)
-        state, action = (
-            normalizer(sample.dataset, f, item[f].shape[-1]).normalize(
-                item[f], item[f"{f}_dim_mask"]
-            )
-            for f in ("state", "action")
-        )
-        views = [stack[-1] / 255 for stack in item["images"].values() if stack.shape[-1] == 3]
-        contrasts = [(view - view.mean(axis=(0, 1))).ravel() for view in views]
-        real = item["action_time_mask"][:, None] & item["action_dim_mask"]
-        return np.concatenate([[1], state[-1], *contrasts]), action.ravel(), real.ravel()
-
-    rows = map(row, samples)
-    while True:
-        yield Batch(*map(np.stack, zip(*islice(rows, _BATCH), strict=True)))
+def flattened(batch: dict[str, Any]) -> Batch:
+    size = len(batch["action"])
+    views = [stack[:, -1] / 255 for stack in batch["images"].values() if stack.shape[-1] == 3]
+    contrasts = [(v - v.mean(axis=(1, 2), keepdims=True)).reshape(size, -1) for v in views]
+    inputs = np.hstack([np.ones((size, 1)), batch["state"][:, -1], *contrasts])
+    real = batch["action_time_mask"][:, :, None] & batch["action_dim_mask"][:, None]
+    return Batch(inputs, batch["action"].reshape(size, -1), real.reshape(size, -1))
 
 
 def fit(stream: Iterator[Batch], steps: int) -> tuple[Array, float]:
@@ -88,36 +64,20 @@ def evaluate(weights: Array, stream: Iterator[Batch]) -> dict[str, float]:
     }
 
 
-def _from_buffer(profile: Profile) -> Iterator[Sample]:
-    folder = profile.buffer_folder
-    with Activity(folder, "consumer", os.environ["ROBOFEED_RUN_DIR"]) as activity:
-        for _, sample in Consumer(Manifest.read(folder).open(folder), profile.buffer, activity):
-            yield sample
-
-
-def _from_episodes(plan: Plan, seed: int) -> Iterator[Sample]:
-    samples = IndexedSamples(plan, seed)
-    return (samples[index] for index in count())
-
-
 def main() -> None:
     steps, folder = job.start(__doc__)
     print("torch is not installed, so this trains a linear policy with NumPy.")
     profile = load_profile(os.environ["ROBOFEED_PROFILE"])
-    statistics = Document.load(Path(os.environ["ROBOFEED_STATS"]))
-    specs = Mixture(profile).fed
+    sample = profile.sample.model_copy(update={"image_size": _IMAGE_SIZE})
+    profile = profile.model_copy(update={"sample": sample})
 
-    if profile.feed == "buffer":
-        shape, samples = Manifest.read(profile.buffer_folder).shape, _from_buffer(profile)
-    else:
-        plan = training_plan(profile, specs)
-        shape, samples = plan.shape, _from_episodes(plan, profile.seed)
-    weights, training_loss = fit(batches(samples, shape, statistics), steps)
+    with Loader(profile, _BATCH, n_workers=0, normalize="mean_std") as loader:
+        weights, training_loss = fit(map(flattened, loader), steps)
 
     result = {"steps": steps, "training_loss": training_loss, "held_out_samples": 0}
-    if any(len(spec.held_out()) for spec in specs):
-        samples = _from_episodes(held_out_plan(profile, specs), profile.seed)
-        result |= evaluate(weights, batches(samples, shape, statistics))
+    if any(len(spec.held_out()) for spec in Mixture(profile).fed):
+        held_out = Loader(profile, _BATCH, n_workers=0, held_out=True, normalize="mean_std")
+        result |= evaluate(weights, map(flattened, held_out))
     with staged(folder / "policy.npy") as draft, draft.open("wb") as file:
         np.save(file, weights)
     job.report(folder, result)
