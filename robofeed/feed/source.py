@@ -49,10 +49,17 @@ class SampleSource:
     def name(self) -> str:
         return self.table.name
 
-    def windows(self, index: int, settings: SampleSettings, *, encode: bool = False) -> Windows:
+    def windows(
+        self,
+        index: int,
+        settings: SampleSettings,
+        *,
+        encode: bool = False,
+        resize_video: bool = False,
+    ) -> Windows:
         """Open an episode, and refuse one that would not stack with the dataset's others."""
         episode = self.table.ref(index).open()
-        windows = Windows(self.name, episode, settings, encode=encode)
+        windows = Windows(self.name, episode, settings, encode=encode, resize_video=resize_video)
         ours = windows.template
         for field, found, usual in (
             ("state", ours.state_dimensions, self.state_dimensions),

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -109,6 +110,7 @@ class Windows:
     """The samples of an open episode, with their frames read.
 
     With `encode`, raw frames are packed; taken in order, the windows then pack each frame once.
+    With `resize_video`, the frames of a video are at `image_size`, as a trainer gets them.
     """
 
     def __init__(
@@ -118,25 +120,35 @@ class Windows:
         settings: SampleSettings,
         *,
         encode: bool = False,
+        resize_video: bool = False,
     ) -> None:
         self.episode = episode
         self.settings = settings
         self.arrays = EpisodeArrays(dataset, episode, settings)
-        self.template = self.arrays.template
+        self._recorded = self.arrays.template.cameras
+        size = settings.image_size if resize_video else None
+        self._resized = {
+            role: replace(camera, height=size[0], width=size[1], channel_order="rgb", flip="none")
+            for role, camera in self._recorded.items()
+            if size and frames.is_video(camera)
+        }
+        self.template = self.arrays.template._replace(cameras={**self._recorded, **self._resized})
         self._encode = encode
         self._recent: dict[tuple[str, int], Frame] = {}
 
     def at(self, step: int) -> Sample:
         steps, cameras = self.arrays.image_steps(step), self.template.cameras
         self._recent = {key: f for key, f in self._recent.items() if steps.start <= key[1] <= step}
-        read = {role: [self._frame(role, c, t) for t in steps] for role, c in cameras.items()}
-        return self.arrays.at(step, None)._replace(frames=read)
+        read = {role: [self._frame(role, t) for t in steps] for role in cameras}
+        return self.arrays.at(step, None)._replace(cameras=cameras, frames=read)
 
-    def _frame(self, role: str, camera: Camera, step: int) -> Frame:
-        if not self._encode:
-            return self.episode.encoded(camera, step)
+    def _frame(self, role: str, step: int) -> Frame:
         if (role, step) not in self._recent:
-            self._recent[role, step] = frames.encode(self.episode.encoded(camera, step))
+            camera, settings = self._recorded[role], self.settings
+            frame = self.episode.encoded(camera, step)
+            if role in self._resized:
+                frame = frames.decode(frame, camera, settings.image_size, fit=settings.image_fit)
+            self._recent[role, step] = frames.encode(frame) if self._encode else frame
         return self._recent[role, step]
 
 
