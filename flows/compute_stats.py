@@ -45,6 +45,7 @@ def compute_stats(
     hdf5_dataset: bool = False,
     exclude: list[str] | None = None,
     cluster: str | None = None,
+    decisions: str | None = None,
 ) -> Document:
     """Compute exact statistics of each dataset and of the mixture, into stats/stats.json.
 
@@ -75,6 +76,7 @@ def compute_stats(
         hdf5_dataset: Take only the HDF5 datasets, through the recipe rdt/agilex.
         exclude: Patterns or exclude lists of the episodes of path to leave out.
         cluster: The address of a Dask scheduler, in place of the profile's cluster.
+        decisions: A file of decisions on episodes, in place of the profile's.
     """
     document = run_statistics(StatsRequest.of(locals()), TASKS)
     show_statistics(Path(path).stem if path else load_profile(profile).name, document)
@@ -84,4 +86,5 @@ def compute_stats(
 def update_statistics(loaded: Profile, profile: str, root: str | None, workers: int | None) -> None:
     """Compute a profile's statistics with the options of those that are there, and compare."""
     earlier = str(loaded.stats_file) if loaded.stats_file.exists() else None
-    compute_stats(profile, root, workers, compare=earlier, **last_options(loaded))
+    options = {**last_options(loaded), "compare": earlier, "decisions": loaded.decisions}
+    compute_stats(profile, root, workers, **options)

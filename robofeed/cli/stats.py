@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_workers(parser)
     flags.add_reading(parser)
     flags.add_exclude(parser)
+    flags.add_decisions(parser)
     add("--space", metavar="NAME_OR_FILE", help="the shared space to place the values of PATH in")
     add("--split", help="the split of PATH to use (default: all)")
     add("--arrays", nargs="+", metavar="KEY", help="more arrays to summarise; '*' is every one")

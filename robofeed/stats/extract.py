@@ -1,8 +1,10 @@
 """Read from an episode the series that statistics are computed of."""
 
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +15,19 @@ from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS, Field, Vectors
 from robofeed.errors import DataError, UsageError
 from robofeed.formats.base import Recording
+from robofeed.profile import SampleSettings
 from robofeed.recipes.columns import count_columns, recorded_names
+from robofeed.stats.chunks import Chunks, Extracted
 from robofeed.stats.options import EVERY_ARRAY, Options, absolute_dimensions
+from robofeed.transforms.episodes import action_chunks
+from robofeed.transforms.relative import RelativeActions
 
 MAX_ARRAY_WIDTH = 4096
 """An array with more values a step, such as a point cloud, is summarised only when named."""
 
 _PROBES = 5
+_NO_STATE = np.zeros((0, 0))
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,53 +38,59 @@ class Extraction:
     arrays: tuple[str, ...]
     delta: bool
     absolute: tuple[int, ...]
-    horizon: int
+    settings: SampleSettings
+    """Of the chunks that are counted."""
     names: dict[str, Names]
     """Of the series that have names, as the first named episode has them."""
 
-    def __call__(self, episode: EpisodeReader) -> dict[str, Vectors]:
+    def __call__(self, episode: EpisodeReader) -> dict[str, Extracted]:
         """Give `state`, `action` and `arrays/KEY`, each with a row or more."""
         if len(episode) == 0:
             raise episode.fault("the episode has no steps")
-        series: dict[str, Vectors] = {name: episode.finite_vectors(name) for name in self.fields}
+        series: dict[str, Extracted] = {name: episode.finite_vectors(name) for name in self.fields}
         for name in self.fields:
             episode.check_order(name, self.names.get(name))
-        if self.delta or self.horizon > 1:
+        settings = self.settings
+        plain = settings.action_mode == "absolute" and not self.delta
+        if not plain or settings.action_chunk > 1 or settings.action_stride > 1:
             series["action"] = self._action_chunks(episode)
         for key in self.arrays:
             series[f"arrays/{key}"] = _array(episode, key)
         return series
 
-    def _action_chunks(self, episode: EpisodeReader) -> Vectors:
-        """Give each step's chunk of actions, padded with the last; if `delta`, less its state."""
-        action = episode.finite_vectors("action")
-        steps = len(action.values)
-        rows = np.minimum(np.arange(steps)[:, None] + np.arange(self.horizon), steps - 1)
-        chunks = action.values[rows]  # [T, horizon, D]
+    def record(self) -> dict[str, Any]:
+        """Give all that decides the values, but for the settings that `meaning` records."""
+        return {**vars(self), "settings": self.settings.action_chunk}
+
+    def _action_chunks(self, episode: EpisodeReader) -> Chunks:
+        action, transform = episode.finite_vectors("action"), action_chunks(episode, self.settings)
         if self.delta:
-            state = episode.finite_vectors("state")
-            absolute = absolute_dimensions(self.absolute, action.width)
-            moving = [d for d in action.dimensions if d not in absolute]
-            if lacking := [d for d in moving if d not in state.dimensions]:
-                raise UsageError(
-                    f"{episode.recording.origin}: the state has no dimension {lacking[0]} for "
-                    "the action to be relative to.",
-                    fix="List that dimension in `absolute`, or align the two in a recipe.",
-                )
-            ours, theirs = self.names.get("state", ()), self.names.get("action", ())
-            if sorted(ours) == sorted(theirs) and any(ours[d] != theirs[d] for d in moving if ours):
-                cause = describe_order(
-                    "state and the action", "the action", theirs, "the state", ours
-                )
-                key = episode.only_key("state")
-                raise UsageError(
-                    f"{episode.recording.origin}: there is no delta, as {cause}.",
-                    fix=reordering_recipe("state", key, theirs, ours),
-                )
-            origin = state.values[:, None, [state.dimensions.index(d) for d in moving]]
-            chunks = chunks.astype(np.float64)
-            chunks[:, :, [action.dimensions.index(d) for d in moving]] -= origin
-        return action._replace(values=chunks.reshape(steps * self.horizon, -1))
+            transform = replace(transform, relative=self._subtraction(episode))
+        steps, ends = np.arange(len(episode)), np.append(episode.timeline.cuts, len(episode))
+        left = ends[ends.searchsorted(steps, side="right")] - steps
+        state = episode.finite_vectors("state").values if transform.relative else _NO_STATE
+        return Chunks(action.values, action.dimensions, action.width, transform, state, left)
+
+    def _subtraction(self, episode: EpisodeReader) -> RelativeActions:
+        """Subtract the state from all but `absolute`, whatever their kinds, as openpi does."""
+        state, action = episode.vectors("state"), episode.vectors("action")
+        absolute = absolute_dimensions(self.absolute, action.width)
+        moving = [d for d in action.dimensions if d not in absolute]
+        if lacking := [d for d in moving if d not in state.dimensions]:
+            raise UsageError(
+                f"{episode.recording.origin}: the state has no dimension {lacking[0]} for "
+                "the action to be relative to.",
+                fix="List that dimension in `absolute`, or align the two in a recipe.",
+            )
+        ours, theirs = self.names.get("state", ()), self.names.get("action", ())
+        if sorted(ours) == sorted(theirs) and any(ours[d] != theirs[d] for d in moving if ours):
+            cause = describe_order("state and the action", "the action", theirs, "the state", ours)
+            raise UsageError(
+                f"{episode.recording.origin}: there is no delta, as {cause}.",
+                fix=reordering_recipe("state", episode.only_key("state"), theirs, ours),
+            )
+        columns, origins = (tuple(map(v.dimensions.index, moving)) for v in (action, state))
+        return RelativeActions(columns, origins)
 
 
 def _array(episode: EpisodeReader, key: str) -> Vectors:
@@ -84,6 +98,9 @@ def _array(episode: EpisodeReader, key: str) -> Vectors:
     values = recording.array(key)
     if values.dtype.kind not in "biuf" or values.ndim == 0 or values.size == 0:
         raise recording.fault(f"'{key}' is not a row of numbers for each step", "Leave it out.")
+    edited = episode.rate or (episode.decision and (episode.decision.keep or episode.decision.lag))
+    if edited and (recording.streams or len(values) >= recording.steps):
+        values = episode.at_steps(key)
     values = values.reshape(len(values), -1)
     if not np.isfinite(values).all():
         step, column = np.argwhere(~np.isfinite(values))[0]
@@ -91,7 +108,7 @@ def _array(episode: EpisodeReader, key: str) -> Vectors:
     return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
 
 
-def choose_series(table: EpisodeTable, options: Options) -> Extraction:
+def choose_series(table: EpisodeTable, options: Options, settings: SampleSettings) -> Extraction:
     """Look at a few episodes to see whether there is a state and an action, and what else."""
     present: set[Field] = {field for field in FIELDS if getattr(table.options.recipe, field)}
     probes, spaced = [], table.rows[:: max(1, len(table) // _PROBES)]
@@ -116,7 +133,23 @@ def choose_series(table: EpisodeTable, options: Options) -> Extraction:
     for _, own in Batch(list(table.unfiltered().refs(looked))).map(partial(_names, chosen, keys)):
         if (names := own) or not table.own_options:
             break
-    return Extraction(chosen, keys, options.delta, options.absolute, options.horizon, names)
+    return Extraction(chosen, keys, options.delta, options.absolute, settings, names)
+
+
+def warn_of_subtracted_rotations(table: EpisodeTable, options: Options, width: int) -> None:
+    """Warn where `delta` takes the difference of two rotations' numbers."""
+    if not any(piece.rotation for piece in table.options.recipe.action or ()):
+        return
+    absolute = absolute_dimensions(options.absolute, width)
+    for _, action in Batch([table.unfiltered().ref(0)]).map(lambda own: own.vectors("action")):
+        for span in action.spans:
+            if span.rotation and not absolute.issuperset(action.dimensions[span.start : span.stop]):
+                _log.warning(
+                    "%s: `delta` subtracts the rotation '%s' (%s) number by number, as openpi "
+                    "does, which gives no relative rotation. `sample.action_mode` in a profile "
+                    "composes rotations.",
+                    *(table.name, span.key, span.rotation),
+                )
 
 
 def _names(

@@ -3,10 +3,10 @@
 import os
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +14,18 @@ import numpy as np
 from robofeed.data.loop import Batch, run_batches, small_batches, workers_for
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
-from robofeed.data.vectors import Vectors
 from robofeed.errors import DataError, RobofeedError, combine_faults
 from robofeed.formats.base import EXCLUDE_FIX
 from robofeed.images.frames import Array
-from robofeed.stats import quantiles
+from robofeed.stats.cached import CachedSeries
+from robofeed.stats.chunks import Chunks, Extracted
 from robofeed.stats.extract import Extraction
-from robofeed.stats.moments import MOMENTS, Merged, merge
-from robofeed.stats.quantiles import Columns
 from robofeed.stats.segments import SUFFIX, Segment, read_segment, write_segment
 from robofeed.support.files import digest, hash_text
 from robofeed.support.workers import Progress
 
 _SEGMENT_BYTES = 2 << 20
-_BLOCK_VALUES = 1 << 20
 
-Extracted = tuple[int, int, dict[str, Vectors]]
 Faults = dict[str, RobofeedError]
 """By the episode's id."""
 
@@ -42,42 +38,19 @@ class Gathered:
     skipped: Faults
     linked: bool
     """Whether some episodes link to other files, so that the table's hint does not cover them."""
+    order: Array
+    """Sorts the segments' episodes that count into the table's order."""
 
     @property
     def steps(self) -> Array:
         return np.concatenate([segment.steps[chosen] for segment, chosen in self.segments])
 
-    @property
-    def shapes(self) -> dict[str, tuple[tuple[int, ...], int]]:
-        """The dimensions and the width of each series."""
-        return _shapes(self.segments[0][0])
-
-    def rows(self, name: str) -> Array:
-        return np.concatenate([s.series[name].rows[chosen] for s, chosen in self.segments])
-
-    def groups(self, name: str) -> Iterator[range]:
-        """Cut a series' columns into runs that fit in memory together, or else are single."""
-        rows, total = self.rows(name), len(self.shapes[name][0])
-        step = max(1, quantiles.IN_MEMORY_VALUES // int(rows.sum() + MOMENTS * len(rows)))
-        return (range(first, min(first + step, total)) for first in range(0, total, step))
-
-    def merged(self, name: str, columns: range) -> Merged:
-        rows, start = self.rows(name), 0
-        moments = np.empty((len(columns), MOMENTS, len(rows)))
-        for segment, chosen in self.segments:
-            own = segment.moments(name, columns, chosen)
-            moments[:, :, start : start + own.shape[2]] = own
-            start += own.shape[2]
-        return merge(moments, rows)
-
-    def columns(self, name: str, columns: range) -> Columns:
-        def blocks() -> Iterator[Array]:
-            for segment, chosen in self.segments:
-                values = segment.values(name, columns, chosen)
-                for start in range(0, values.shape[1], _BLOCK_VALUES):
-                    yield values[:, start : start + _BLOCK_VALUES]
-
-        return Columns(blocks, int(self.rows(name).sum()))
+    @cached_property
+    def series(self) -> dict[str, CachedSeries]:
+        return {
+            name: CachedSeries(self.segments, name, own.dimensions, own.width, own.positions)
+            for name, own in self.segments[0][0].series.items()
+        }
 
 
 def gather(
@@ -131,7 +104,8 @@ def gather(
     alike, odd = _part_by_shape(table, wanted.keys, segments)
     if odd and not skip_faults:
         raise combine_faults(odd.values())
-    return Gathered(alike, dict(sorted((skipped | odd).items())), linked)
+    rows = wanted.rows(np.concatenate([segment.keys[chosen] for segment, chosen in alike]))
+    return Gathered(alike, dict(sorted((skipped | odd).items())), linked, rows.argsort())
 
 
 class _Wanted:
@@ -146,13 +120,18 @@ class _Wanted:
             listed = (
                 f"{row} {part.file.path} {digest(options.record())}" if table.own_options else ""
             )
-            self.keys[row] = hash_text(f"{part.hint}\n{entry.id}{listed}")
+            effects = options.decision.effects() if options.decision else None
+            decided = digest(effects) if effects else ""
+            self.keys[row] = hash_text(f"{part.hint}\n{entry.id}{listed}{decided}")
         self._order = self.keys.argsort()
+
+    def rows(self, keys: Array) -> Array:
+        at = self.keys.searchsorted(keys, sorter=self._order).clip(max=len(self.keys) - 1)
+        return self._order[at]
 
     def claim(self, keys: Array) -> Array:
         """Tell which of these episodes were still wanted."""
-        at = self.keys.searchsorted(keys, sorter=self._order).clip(max=len(self.keys) - 1)
-        rows = self._order[at]
+        rows = self.rows(keys)
         chosen: Array = (self.keys[rows] == keys) & self._left[rows]
         self._left[rows[chosen]] = False
         return chosen
@@ -199,22 +178,29 @@ def _part_by_shape(
     return alike, odd
 
 
+def _form(series: Extracted) -> object:
+    """Give what the episodes of one segment must share."""
+    if isinstance(series, Chunks):
+        return series.dimensions, series.transform, series.state.shape[1]
+    return series.dimensions
+
+
 def _gather_batch(
     extract: Extraction, folder: Path, batch: Batch
 ) -> tuple[list[Path], dict[int, int]]:
     """Write segments. Also give the one-time keys of the rows that link to other files."""
     files: list[Path] = []
-    by_shape: dict[tuple[object, ...], list[Extracted]] = {}
+    by_shape: dict[tuple[object, ...], list[tuple[int, int, dict[str, Extracted]]]] = {}
     size, new_keys = 0, {}
 
-    def read(episode: EpisodeReader, _: int) -> tuple[dict[str, Vectors], int, bool]:
+    def read(episode: EpisodeReader, _: int) -> tuple[dict[str, Extracted], int, bool]:
         return extract(episode), len(episode), bool(episode.recording.linked_files())
 
     for ref, (series, steps, linked) in batch.map(read):
         if linked:  # Its hint would miss a change in those files, so it is read again next time.
             new_keys[ref.row] = secrets.randbits(64)
         extracted = new_keys.get(ref.row, ref.extra), steps, series
-        by_shape.setdefault(tuple(v.dimensions for v in series.values()), []).append(extracted)
+        by_shape.setdefault(tuple(map(_form, series.values())), []).append(extracted)
         size += sum(vectors.values.nbytes for vectors in series.values())
         if size > _SEGMENT_BYTES:
             files += [write_segment(folder, episodes) for episodes in by_shape.values()]

@@ -1,5 +1,6 @@
 """Per-episode moments in float64, and an order-independent merge."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,14 @@ def merge(moments: Array, rows: Array) -> Merged:
     mean, std = centre + correction, np.sqrt(variance)
     counts = nonzero.sum(axis=1), above_tiny.sum(axis=1)
     return Merged(mean + 0.0, std, low + 0.0, high + 0.0, np.hypot(mean, std), *counts)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def merge_equal(parts: Sequence[Merged]) -> Merged:
+    """Merge parts that have equally many values."""
+    mean, std, low, high, _, nonzero, above_tiny = np.moveaxis(np.array(parts), 0, -1)
+    moments = np.stack([mean, np.zeros_like(mean), std**2, low, high, nonzero, above_tiny], axis=1)
+    return merge(moments, np.ones(len(parts)))
 
 
 def is_flat(centre: Array, spread: Array) -> Array:

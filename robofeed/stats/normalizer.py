@@ -43,7 +43,8 @@ class Normalizer:
         """Make the normalizer of one series, such as `compute_stats(dataset).action`.
 
         Args:
-            summary: The series' statistics.
+            summary: The series' statistics. With its `positions`, each row of a chunk
+                [..., H, D] is normalised by its own.
             method: `mean_std` gives a mean of 0 and a std of 1. `min_max` maps the range to
                 [-1, 1]. `quantile` maps `quantiles` to [-1, 1], or the range where they coincide.
             quantiles: The low and the high level, for the method `quantile`.
@@ -53,9 +54,10 @@ class Normalizer:
             raise UsageError(
                 f"There is no method '{method}'.", fix=suggest(str(method), get_args(Method))
             )
-        if width is not None and width < len(summary.mean):
+        if width is not None and width < summary.mean.shape[-1]:
             raise UsageError(
-                f"The statistics have {len(summary.mean)} dimensions, more than `width` ({width}).",
+                f"The statistics have {summary.mean.shape[-1]} dimensions, more than `width` "
+                f"({width}).",
                 fix="Give the width that the vectors are padded to.",
             )
         offset, scale = _span(summary.min, summary.max)
@@ -67,7 +69,7 @@ class Normalizer:
             inner = _span(*summary.quantile(quantiles))
             offset, scale = np.where(is_flat(*inner), (offset, scale), inner)
         scale = np.where(is_flat(offset, scale), 1.0, scale)
-        return cls(offset.copy(), scale, width or len(offset))
+        return cls(offset.copy(), scale, width or offset.shape[-1])
 
     @classmethod
     def load(
@@ -79,6 +81,7 @@ class Normalizer:
         dataset: str | None = None,
         quantiles: tuple[float, float] = (0.01, 0.99),
         width: int | None = None,
+        per_position: bool = False,
     ) -> "Normalizer":
         """Make a normalizer from a file that `robofeed stats` wrote.
 
@@ -89,13 +92,19 @@ class Normalizer:
             dataset: A dataset's name; by default the mixture, or the only dataset.
             quantiles: As for `of`.
             width: As for `of`. By default it is the widest dataset's, to which `space: pad` pads.
+            per_position: Normalise each row of an action chunk [..., H, D] by its own statistics.
         """
         document = Document.load(as_path(file))
         statistics = document.choose(dataset, str(file))
         summary = statistics.summary(series)
         peers = [s.series[series] for s in document.datasets.values() if series in s.series]
         widest = max(len(peer.mean) for peer in (summary, *peers))
-        return cls.of(summary, method, quantiles=quantiles, width=width or widest)
+        if not (chosen := summary.positions if per_position else summary):
+            raise UsageError(
+                f"{file}: there are no statistics of '{series}' for each position in a chunk.",
+                fix="The action has them with `sample.action_mode`, or with `--horizon`.",
+            )
+        return cls.of(chosen, method, quantiles=quantiles, width=width or widest)
 
     def normalize(self, values: Values, mask: Any = None) -> Values:
         """Normalise a NumPy array or a torch tensor [..., D], on its own device.
@@ -120,17 +129,23 @@ class Normalizer:
             values = np.asarray(values)
             double = values.dtype == np.float64
             values = values if double else values.astype(np.float32, copy=False)
-        own, width = len(self.offset), values.shape[-1] if values.ndim else 0
+        (*rows, own), width = self.offset.shape, values.shape[-1] if values.ndim else 0
         if width not in (own, self._padded_width):
             raise UsageError(
                 f"The values have {width} dimensions, but the statistics have {own}.",
                 fix="Use the statistics of this dataset and space, or give `width` for padding.",
             )
-        terms = np.zeros((3, width), np.float64 if double else np.float32)
+        if rows and list(values.shape[-2:-1]) != rows:
+            raise UsageError(
+                f"The values have the shape {list(values.shape)}, but the statistics are of "
+                f"chunks of {rows[0]} rows.",
+                fix="Give whole chunks.",
+            )
+        terms = np.zeros((3, *rows, width), np.float64 if double else np.float32)
         # What float32 rounds off an offset matters to a joint at 1000 ± 0.001, so it is kept apart.
-        terms[0, :own] = self.offset
-        terms[1, :own] = self.offset - terms[0, :own]
-        terms[2, :own], terms[2, own:] = self.scale, 1
+        terms[0, ..., :own] = self.offset
+        terms[1, ..., :own] = self.offset - terms[0, ..., :own]
+        terms[2, ..., :own], terms[2, ..., own:] = self.scale, 1
         coarse, fine, scale = values.new_tensor(terms) if tensor else terms
         return values, coarse, fine, scale
 

@@ -12,7 +12,8 @@ from robofeed.data.names import Names, describe_order, find_misordered
 from robofeed.data.vectors import FIELDS, Field
 from robofeed.profile import Profile
 from robofeed.recipes.spaces import PAD
-from robofeed.stats.gather import Gathered
+from robofeed.stats.cached import CachedSeries
+from robofeed.stats.counting import counted_as, meaning
 from robofeed.stats.moments import Merged
 from robofeed.stats.quantiles import histogram, weighted_quantiles
 from robofeed.stats.results import HISTOGRAM_BINS, Statistics, Summary
@@ -65,6 +66,7 @@ def pool(
     """Pool the datasets by their shares. Each dimension pools the robots that have it."""
     members = [datasets[job.table.name] for job in jobs]
     about = {"options": jobs[0].options.record(), "space": members[0].about["space"]}
+    about |= meaning(counted_as(jobs[0].settings, jobs[0].options))
     if len(members) == 1:
         series: dict[str, Summary] = {field: members[0].series[field] for field in FIELDS}
         return replace(members[0], name=_NAME, series=series, about=about)
@@ -74,7 +76,14 @@ def pool(
         return pooled
     with ExitStack() as stack:
         values = [stack.enter_context(job.gathered()) for job in jobs]
-        series = {field: _pool_field(field, members, values, weights) for field in FIELDS}
+        series = {
+            field: _pool_field(
+                [member.series[field] for member in members],
+                [gathered.series[field] for gathered in values],
+                weights,
+            )
+            for field in FIELDS
+        }
     episodes, steps = sum(m.episodes for m in members), sum(m.steps for m in members)
     pooled = Statistics(_NAME, episodes, steps, series, about)
     cache.remember(key, pooled)
@@ -82,30 +91,41 @@ def pool(
 
 
 def _pool_field(
-    field: str, members: list[Statistics], values: list[Gathered], weights: list[float]
+    summaries: list[Summary], values: list[CachedSeries], weights: list[float]
 ) -> Summary:
-    summaries = [member.series[field] for member in members]
-    pooled = Summary.of_nothing(len(summaries[0].mean), list(summaries[0].quantiles))
+    given = zip(*(summary.names for summary in summaries if summary.names), strict=True)
+    distinct = [set(names) - {""} for names in given]
+    agreed = tuple(names.pop() if len(names) == 1 else "" for names in distinct)
+    pooled = replace(
+        _pool_columns(summaries, values, weights), names=agreed if any(agreed) else None
+    )
+    if positions := [summary.positions for summary in summaries if summary.positions]:
+        flat = [series.by_position() for series in values]
+        return pooled.with_positions(_pool_columns(positions, flat, weights))
+    return pooled
+
+
+def _pool_columns(
+    summaries: list[Summary], values: list[CachedSeries], weights: list[float]
+) -> Summary:
+    pooled = Summary.of_nothing(values[0].width, list(summaries[0].quantiles))
     for dimension in range(len(pooled.mean)):
-        having = [i for i, summary in enumerate(summaries) if summary.count[dimension]]
+        having = [i for i, summary in enumerate(summaries) if summary.count.flat[dimension]]
         if not having:
             continue
         shares = np.array([weights[i] for i in having]) / sum(weights[i] for i in having)
         means, stds, lows, highs, counts, nonzero, above_tiny = (
-            np.array([getattr(summaries[i], name)[dimension] for i in having])
+            np.array([getattr(summaries[i], name).flat[dimension] for i in having])
             for name in ("mean", "std", "min", "max", "count", "nonzero", "above_tiny")
         )
         mean = float(means[0] + shares @ (means - means[0]))
         std = math.sqrt(shares @ (stds**2 + (means - mean) ** 2))
         extremes, tallies = (lows.min(), highs.max()), (nonzero.sum(), above_tiny.sum())
         merged = Merged(*np.array([mean, std, *extremes, math.hypot(mean, std), *tallies])[:, None])
-        places = {i: values[i].shapes[field][0].index(dimension) for i in having}
-        columns = [values[i].columns(field, range(at, at + 1)) for i, at in places.items()]
+        places = {i: values[i].dimensions.index(dimension) for i in having}
+        columns = [values[i].columns(range(at, at + 1)) for i, at in places.items()]
         bins = [histogram(own, merged.min, merged.max, HISTOGRAM_BINS)[0] for own in columns]
         density = shares / counts @ np.array(bins)
         levels = weighted_quantiles(columns, shares.tolist(), list(pooled.quantiles))
         pooled.enter([dimension], counts.sum(), merged, levels, np.rint(density * counts.sum()))
-    given = zip(*(summary.names for summary in summaries if summary.names), strict=True)
-    distinct = [set(names) - {""} for names in given]
-    agreed = tuple(names.pop() if len(names) == 1 else "" for names in distinct)
-    return replace(pooled, names=agreed if any(agreed) else None)
+    return pooled

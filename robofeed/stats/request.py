@@ -12,8 +12,9 @@ from robofeed.data.runner import Runner
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, UsageError, suggest
 from robofeed.formats.detect import find_dataset
-from robofeed.profile import Profile
+from robofeed.profile import Profile, load_profile
 from robofeed.recipes.spaces import PAD
+from robofeed.stats.counting import counted_as
 from robofeed.stats.document import Document
 from robofeed.stats.export import Export
 from robofeed.stats.options import Options
@@ -51,6 +52,7 @@ class StatsRequest:
     format: str | None = None
     exclude: Sequence[str] = ()
     cluster: str | None = None
+    decisions: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "StatsRequest":
@@ -91,6 +93,8 @@ class StatsRequest:
             chosen = [spec for spec in chosen if spec.name not in there]
         # The profile's own files stand for the profile as it is written, and for nothing else.
         reshaped = export is not None and (self.options.delta or self.options.horizon > 1)
+        if profile.sample.action_mode != "absolute":
+            reshaped = counted_as(profile.sample, self.options) != profile.sample
         own = not profile.stands_for_path and chosen == list(specs) and not reshaped
         file = profile.stats_file if own and not self.out else None
         if self.out and not export:
@@ -136,10 +140,12 @@ class StatsRequest:
 def run_statistics(request: StatsRequest, runner: Runner) -> Document:
     """Summarise each dataset and their mixture. One that fails does not stop the others."""
     if request.path is None:
-        profile = runner.open_profile(request.profile, request.root)
+        profile = runner.open_profile(request.profile, request.root, request.decisions)
     else:
         reading = request.recipe, request.space, request.split, request.format, request.exclude
-        profile = profile_for_path(request.path, *reading)
+        profile = load_profile(
+            profile_for_path(request.path, *reading), decisions=request.decisions
+        )
 
     def find() -> list[DatasetSpec]:
         return find_recordings(profile) if request.hdf5_dataset else Mixture(profile).datasets

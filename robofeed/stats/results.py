@@ -1,7 +1,7 @@
 """`Statistics` and `Summary`, and their JSON form."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from robofeed.stats.options import check_quantiles
 
 HISTOGRAM_BINS = 40
 
-_COUNTS = ("count", "nonzero", "above_tiny", "histogram")
+_COUNTS = ("count", "nonzero", "above_tiny")
 _MEASURES = ("mean", "std", "min", "max", "rms")
+_NO_BINS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,8 @@ class Summary:
     _select: Callable[[Sequence[float]], Array] | None = field(default=None, repr=False)
     names: Names | None = None
     """Of the dimensions, where the file or the recipe gives them."""
+    positions: "Summary | None" = field(default=None, repr=False)
+    """Of action chunks: the same for each position, with arrays [H, D] and no histogram."""
 
     def label(self, dimension: int) -> str:
         """Give a dimension's name, or else its number."""
@@ -69,7 +72,9 @@ class Summary:
         counts["histogram"] = np.zeros((width, HISTOGRAM_BINS), np.int64)
         measures = {name: np.zeros(width) for name in _MEASURES}
         quantiles = {level: np.zeros(width) for level in levels}
-        return cls(**counts, **measures, quantiles=quantiles, _select=None, names=None)
+        return cls(
+            **counts, **measures, quantiles=quantiles, _select=None, names=None, positions=None
+        )
 
     def enter(
         self, dimensions: list[int], count: int, merged: Merged, quantiles: Array, histogram: Array
@@ -81,20 +86,34 @@ class Summary:
         for values, value in zip(self.quantiles.values(), quantiles, strict=True):
             values[at] = value
 
+    def with_positions(self, flat: "Summary") -> "Summary":
+        """Add `positions`, from a summary of chunks as vectors of H·D dimensions."""
+        shape = -1, len(self.mean)
+        arrays = {name: getattr(flat, name).reshape(shape) for name in (*_MEASURES, *_COUNTS)}
+        quantiles = {level: values.reshape(shape) for level, values in flat.quantiles.items()}
+        positions = replace(flat, **arrays, histogram=_NO_BINS, quantiles=quantiles)
+        return replace(self, positions=replace(positions, names=self.names))
+
     def record(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name).tolist() for name in (*_MEASURES, *_COUNTS)},
+            **({"histogram": self.histogram.tolist()} if self.histogram.size else {}),
             "quantiles": {repr(q): values.tolist() for q, values in sorted(self.quantiles.items())},
             **({"names": list(self.names)} if self.names else {}),
+            **({"positions": self.positions.record()} if self.positions else {}),
         }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Summary":
-        counts = {name: np.array(record[name], np.int64) for name in _COUNTS}
-        measures = {name: np.array(record[name], np.float64) for name in _MEASURES}
-        quantiles = {float(q): np.array(v, np.float64) for q, v in record["quantiles"].items()}
-        names = tuple(record.get("names", ())) or None
-        return cls(**counts, **measures, quantiles=quantiles, _select=None, names=names)
+        arrays: dict[str, Any] = {name: np.array(record[name], np.int64) for name in _COUNTS}
+        arrays |= {name: np.array(record[name], np.float64) for name in _MEASURES}
+        return cls(
+            **arrays,
+            histogram=np.array(record.get("histogram", ()), np.int64),
+            quantiles={float(q): np.array(v, np.float64) for q, v in record["quantiles"].items()},
+            names=tuple(record.get("names", ())) or None,
+            positions=cls.from_record(record["positions"]) if "positions" in record else None,
+        )
 
 
 @dataclass(frozen=True, eq=False)

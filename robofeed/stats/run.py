@@ -13,12 +13,14 @@ from robofeed.stats.cache import Cache
 from robofeed.stats.document import Document, check_replaceable, is_complete
 from robofeed.stats.drift import compare
 from robofeed.stats.export import Export
+from robofeed.stats.interface import save_interface
 from robofeed.stats.options import Options
 from robofeed.stats.pooling import misordered, pool, shares_of, why_not_pooled
 from robofeed.stats.results import Statistics
 from robofeed.stats.summarise import StatsJob, summarise
 from robofeed.support.text import counted
 from robofeed.support.workers import Progress
+from robofeed.transforms.actions import check_absolute_dims
 
 _MOST_WARNINGS = 10
 _log = logging.getLogger(__name__)
@@ -71,7 +73,7 @@ class StatsRun:
         table, options = spec.training(), self._options
         if self._export:
             options = self._export.options_for(table.format, options)
-        job = StatsJob(table, options, self._cache, self._n_workers)
+        job = StatsJob(table, options, self._cache, self._n_workers, self.profile.sample)
         statistics = summarise(job, progress)
         if self._export:
             self._export.add(statistics, job)
@@ -94,6 +96,8 @@ class StatsRun:
         if not self._done:
             return document
         if not document.missing:
+            if widths := [len(s.action.mean) for s in self._done.values() if "action" in s.series]:
+                check_absolute_dims(self.profile.sample, max(widths))
             shares = self._shares()
             if reason := why_not_pooled(self.profile, self._done):
                 document = replace(document, shares=shares)
@@ -105,7 +109,7 @@ class StatsRun:
                 self._export.add_mixture(document.mixture, list(self.jobs.values())[-1])
         if self._earlier:
             old, since = self._earlier
-            document = replace(document, drift=compare(old, self._done, since))
+            document = replace(document, drift=compare(old, self._done, since, self.jobs))
         _warn(document)
         if self._keeps_file and document.missing:
             lacking = ", ".join(document.missing)
@@ -115,6 +119,9 @@ class StatsRun:
         elif self._file:
             document.save(self._file)
             _log.info("Saved the statistics in %s.", self._file)
+            if self._file == self.profile.stats_file and not document.missing:
+                tables = [job.table for job in self.jobs.values()]
+                save_interface(self._file.parent, self.profile.sample, tables)
         if self._report:
             name = self.profile.root if self.profile.stands_for_path else self.profile.name
             html.write_report(self._report, str(name), document)

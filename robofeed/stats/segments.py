@@ -4,32 +4,44 @@ import json
 import os
 import secrets
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
-from robofeed.data.vectors import Vectors
 from robofeed.errors import PassingFault
 from robofeed.images.frames import Array
+from robofeed.stats.chunks import Extracted, column_blocks, positions_of, stored_type
 from robofeed.stats.moments import MOMENTS, episode_moments
 
 SUFFIX = ".segment"
 
 _PREFIX = struct.Struct("<8sQQ")  # magic and version, checksum of the rest, length of the header
-_MAGIC = b"RFSEG001"
+_MAGIC = b"RFSEG002"
 
 
 class Series(NamedTuple):
-    """Where a segment keeps one series: moments [D, MOMENTS, episodes], then columns [D, N]."""
+    """Where a segment keeps one series: columns [C, N], then moments [C, MOMENTS, episodes].
+
+    There is a column for each dimension, or with chunks for each position and dimension.
+    """
 
     dimensions: tuple[int, ...]
     width: int
+    positions: int
     dtype: str
     rows: Array
     offset: int
+
+    @property
+    def columns(self) -> int:
+        return len(self.dimensions) * max(self.positions, 1)
+
+    @property
+    def moments_offset(self) -> int:
+        return self.offset + self.columns * int(self.rows.sum()) * np.dtype(self.dtype).itemsize
 
 
 class Segment(NamedTuple):
@@ -42,34 +54,38 @@ class Segment(NamedTuple):
 
     def moments(self, name: str, columns: range, chosen: Array) -> Array:
         """Read [columns, MOMENTS, chosen episodes]."""
-        moments = self._read(self.series[name].offset, "<f8", columns, MOMENTS * len(self.keys))
+        offset = self.series[name].moments_offset
+        moments = self._read(offset, "<f8", [columns], MOMENTS * len(self.keys))
         return moments.reshape(len(columns), MOMENTS, -1)[:, :, chosen]
 
-    def values(self, name: str, columns: range, chosen: Array) -> Array:
-        """Read [columns, rows of the chosen episodes]."""
+    def values(self, name: str, runs: Sequence[range], chosen: Array) -> Array:
+        """Read equal runs of columns end to end, as [columns, runs × the chosen episodes' rows]."""
         series = self.series[name]
-        offset = series.offset + len(series.dimensions) * MOMENTS * len(self.keys) * 8
-        values = self._read(offset, series.dtype, columns, int(series.rows.sum()))
-        return values if chosen.all() else values[:, np.repeat(chosen, series.rows)]
+        values = self._read(series.offset, series.dtype, runs, int(series.rows.sum()))
+        values = values if chosen.all() else values[:, :, np.repeat(chosen, series.rows)]
+        return values.swapaxes(0, 1).reshape(len(runs[0]), -1)
 
-    def _read(self, offset: int, dtype: str, columns: range, length: int) -> Array:
-        values = np.empty((len(columns), length), dtype)
+    def _read(self, offset: int, dtype: str, runs: Sequence[range], length: int) -> Array:
+        values = np.empty((len(runs), len(runs[0]), length), dtype)
         with self.file.open("rb") as opened:
-            opened.seek(offset + columns.start * length * values.itemsize)
-            if opened.readinto(values.data) != values.nbytes:
-                raise PassingFault(f"{self.file}: it was cut short while in use.", fix="Run again.")
+            for run, room in zip(runs, values, strict=True):
+                opened.seek(offset + run.start * length * values.itemsize)
+                if opened.readinto(room.data) != room.nbytes:
+                    cause = f"{self.file}: it was cut short while in use."
+                    raise PassingFault(cause, fix="Run again.")
         return values
 
 
-def write_segment(folder: Path, episodes: Sequence[tuple[int, int, dict[str, Vectors]]]) -> Path:
+def write_segment(folder: Path, episodes: Sequence[tuple[int, int, dict[str, Extracted]]]) -> Path:
     """Write episodes, each as its key, steps and series, whose series all have one shape."""
-    described, offset = {}, 0
-    for name, first in episodes[0][2].items():
-        blocks = [series[name].values for _, _, series in episodes]
-        rows = [len(block) for block in blocks]
-        size = 4 if all(np.can_cast(kind, np.float32) for kind in {b.dtype for b in blocks}) else 8
-        described[name] = first.dimensions, first.width, f"<f{size}", rows, offset
-        offset += len(first.dimensions) * (8 * MOMENTS * len(rows) + size * sum(rows))
+    parts = {name: [series[name] for _, _, series in episodes] for name in episodes[0][2]}
+    places, offset = {}, 0
+    for name, own in parts.items():
+        shape = own[0].dimensions, own[0].width, positions_of(own[0])
+        rows = np.array([len(part.values) for part in own])
+        places[name] = place = Series(*shape, stored_type(own).str, rows, offset)
+        offset = place.moments_offset + place.columns * MOMENTS * len(rows) * 8
+    described = {name: (*s[:4], s.rows.tolist(), s.offset) for name, s in places.items()}
     keys, steps = [key for key, _, _ in episodes], [steps for _, steps, _ in episodes]
     header = json.dumps([keys, steps, described]).encode()
     checksum = xxhash.xxh3_64(header)
@@ -79,13 +95,11 @@ def write_segment(folder: Path, episodes: Sequence[tuple[int, int, dict[str, Vec
     try:
         with draft.open("wb") as opened:
             opened.write(bytes(_PREFIX.size) + header)
-            for name, (dimensions, _, dtype, rows, _) in described.items():
-                columns = np.empty((len(dimensions), sum(rows)), dtype)
-                np.concatenate([series[name].values for _, _, series in episodes], out=columns.T)
-                for array in (episode_moments(columns, np.array(rows)), columns):
+            for name, own in parts.items():
+                for array in _stored_arrays(own, places[name].rows):
                     checksum.update(array.data)
                     opened.write(array.data)
-                del columns, array  # So that the next series has their memory.
+                del array  # So that the next series has its memory.
             opened.seek(0)
             opened.write(_PREFIX.pack(_MAGIC, checksum.intdigest(), len(header)))
         draft.replace(file)
@@ -93,6 +107,14 @@ def write_segment(folder: Path, episodes: Sequence[tuple[int, int, dict[str, Vec
         draft.unlink(missing_ok=True)
         raise
     return file
+
+
+def _stored_arrays(episodes: Sequence[Extracted], rows: Array) -> Iterator[Array]:
+    moments = []
+    for columns in column_blocks(episodes):
+        moments.append(episode_moments(columns, rows))
+        yield columns
+    yield from moments
 
 
 def read_segment(file: Path, *, verify: bool) -> Segment | None:
@@ -114,7 +136,7 @@ def read_segment(file: Path, *, verify: bool) -> Segment | None:
     keys, steps, described = json.loads(header)
     body = _PREFIX.size + length
     series = {
-        name: Series(tuple(dims), width, dtype, np.array(rows, np.int32), body + offset)
-        for name, (dims, width, dtype, rows, offset) in described.items()
+        name: Series(tuple(dims), width, positions, dtype, np.array(rows, np.int32), body + offset)
+        for name, (dims, width, positions, dtype, rows, offset) in described.items()
     }
     return Segment(file, np.array(keys, np.uint64), np.array(steps, np.int32), series)

@@ -17,8 +17,11 @@ from robofeed.data.selection import Selection, select
 from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError
 from robofeed.images.frames import Array
+from robofeed.profile import SampleSettings
 from robofeed.stats.cache import Cache
-from robofeed.stats.extract import Extraction, choose_series
+from robofeed.stats.cached import CachedSeries
+from robofeed.stats.counting import counted_as, meaning
+from robofeed.stats.extract import Extraction, choose_series, warn_of_subtracted_rotations
 from robofeed.stats.gather import Gathered, gather
 from robofeed.stats.images import summarise_images
 from robofeed.stats.options import GRID, Options
@@ -29,6 +32,7 @@ from robofeed.support.files import digest
 from robofeed.support.workers import Progress
 
 _ROUNDING = 1e-12
+_RESULT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,12 @@ class StatsJob:
     options: Options
     cache: Cache
     n_workers: int | None = None
+    settings: SampleSettings = SampleSettings()  # noqa: RUF009 (it is frozen)
+    """Of the samples whose actions are counted."""
+
+    @cached_property
+    def meaning(self) -> dict[str, Any]:
+        return meaning(counted_as(self.settings, self.options), self.table.options)
 
     @cached_property
     def key(self) -> str:
@@ -49,7 +59,8 @@ class StatsJob:
             if table.own_options
             else []
         )
-        return digest([table.hint, listed, self.options.record(), str(table.path), __version__])
+        asked = self.options.record() | self.meaning
+        return digest([table.hint, listed, asked, str(table.path), __version__, _RESULT_VERSION])
 
     @cached_property
     def population(self) -> EpisodeTable:
@@ -67,12 +78,13 @@ class StatsJob:
 
     @cached_property
     def extraction(self) -> Extraction:
-        return choose_series(self.sample, self.options)
+        return choose_series(self.sample, self.options, counted_as(self.settings, self.options))
 
     @contextmanager
     def gathered(self, progress: Progress | None = None) -> Iterator[Gathered]:
         """Give the dataset's values, which stay in the cache until the block ends."""
-        reading = [str(self.table.path), self.table.options.record(), vars(self.extraction)]
+        taking = self.extraction.record() | self.meaning
+        reading = [str(self.table.path), self.table.options.record(), taking]
         try:
             with self.cache.using(digest([*reading, __version__])) as folder:
                 yield gather(
@@ -98,19 +110,19 @@ class StatsJob:
         with self.gathered() as gathered:
             steps = gathered.steps
             same = (len(steps), steps.sum()) == (statistics.episodes, statistics.steps)
-            if not same or gathered.shapes.keys() != statistics.series.keys():
+            if not same or gathered.series.keys() != statistics.series.keys():
                 return False
-            return all(_agrees(gathered, *series) for series in statistics.series.items())
+            return all(_agrees(gathered.series[n], own) for n, own in statistics.series.items())
 
-    def select(self, name: str, levels: Sequence[float]) -> Array:
-        """Compute further quantiles of one series, as [levels, D]."""
+    def select(self, name: str, levels: Sequence[float], *, by_position: bool = False) -> Array:
+        """Compute further quantiles of one series, as [levels, D] or [levels, H, D]."""
         with self.gathered() as gathered:
-            dimensions, width = gathered.shapes[name]
-            values = np.zeros((len(levels), width))
-            for group in gathered.groups(name):
-                at = [dimensions[column] for column in group]
-                values[:, at] = quantiles(gathered.columns(name, group), levels)
-        return values
+            whole = gathered.series[name]
+            series = whole.by_position() if by_position else whole
+            values = np.zeros((len(levels), series.width))
+            for group, at in series.groups():
+                values[:, at] = quantiles(series.columns(group), levels)
+        return values.reshape(len(levels), -1, whole.width) if by_position else values
 
 
 def summarise(job: StatsJob, progress: Progress | None = None) -> Statistics:
@@ -123,19 +135,25 @@ def summarise(job: StatsJob, progress: Progress | None = None) -> Statistics:
         statistics = Statistics(job.table.name, len(steps), int(steps.sum()), series, about)
         if not (gathered.skipped or gathered.linked):  # Else the same key may have other values.
             job.cache.remember(job.key, statistics)
-    series = {
-        name: replace(summary, _select=partial(job.select, name))
-        for name, summary in statistics.series.items()
-    }
+    if job.options.delta:
+        warn_of_subtracted_rotations(job.sample, job.options, len(statistics.action.mean))
+    series = {name: _selecting(job, name, own) for name, own in statistics.series.items()}
     return replace(statistics, series=series)
 
 
-def _agrees(gathered: Gathered, name: str, summary: Summary) -> bool:
-    dimensions, width = gathered.shapes[name]
-    if width != len(summary.mean):
+def _selecting(job: StatsJob, name: str, summary: Summary) -> Summary:
+    """Let a summary compute the quantiles that it does not hold."""
+    select = partial(job.select, name)
+    if positions := summary.positions:
+        positions = replace(positions, _select=partial(select, by_position=True))
+    return replace(summary, _select=select, positions=positions)
+
+
+def _agrees(series: CachedSeries, summary: Summary) -> bool:
+    if series.width != len(summary.mean):
         return False
-    for group in gathered.groups(name):
-        at, merged = [dimensions[column] for column in group], gathered.merged(name, group)
+    for group, at in series.groups():
+        merged = series.merged(group)
         for moment in ("mean", "std", "min", "max"):
             error = np.abs(getattr(merged, moment) - getattr(summary, moment)[at])
             if not (error <= _ROUNDING * merged.rms).all():
@@ -145,18 +163,25 @@ def _agrees(gathered: Gathered, name: str, summary: Summary) -> bool:
 
 def _summarise_all(gathered: Gathered, job: StatsJob) -> dict[str, Summary]:
     """Sort two series at once where there are cores: more would multiply the memory."""
-    names, work = gathered.shapes, partial(_summarise_series, gathered, job=job)
+    series, work = gathered.series, partial(_summarise_series, job=job)
     if workers_for(job.sample, job.n_workers) == 1:
-        return {name: work(name) for name in names}
+        return {name: work(own) for name, own in series.items()}
     with ThreadPoolExecutor(2) as threads:
-        return dict(zip(names, threads.map(work, names), strict=True))
+        return dict(zip(series, threads.map(work, series.values()), strict=True))
 
 
-def _summarise_series(gathered: Gathered, name: str, job: StatsJob) -> Summary:
-    dimensions, width = gathered.shapes[name]
-    summary = Summary.of_nothing(width, sorted({*GRID, *job.options.quantiles}))
-    for group in gathered.groups(name):
-        at, merged = [dimensions[column] for column in group], gathered.merged(name, group)
+def _summarise_series(series: CachedSeries, job: StatsJob) -> Summary:
+    summary, names = _summarise_columns(series, job), job.extraction.names.get(series.name, ())
+    summary = replace(summary, names=names) if len(names) == series.width else summary
+    if series.positions:
+        return summary.with_positions(_summarise_columns(series.by_position(), job))
+    return summary
+
+
+def _summarise_columns(series: CachedSeries, job: StatsJob) -> Summary:
+    summary = Summary.of_nothing(series.width, sorted({*GRID, *job.options.quantiles}))
+    for group, at in series.groups():
+        merged, name = series.merged(group), series.name
         if len(overflowing := np.flatnonzero(~np.isfinite(merged.rms))):
             first = overflowing[0]
             raise DataError(
@@ -164,12 +189,11 @@ def _summarise_series(gathered: Gathered, name: str, job: StatsJob) -> Summary:
                 f"{max(merged.max[first], -merged.min[first]):g}, whose squares overflow.",
                 fix="Run `robofeed check` on the dataset to find them.",
             )
-        columns = gathered.columns(name, group).in_memory()
+        columns = series.columns(group).in_memory()
         counts = histogram(columns, merged.min, merged.max, HISTOGRAM_BINS)
         summary.enter(at, columns.size, merged, quantiles(columns, list(summary.quantiles)), counts)
         del columns  # So that the next group has their memory.
-    names = job.extraction.names.get(name, ())
-    return replace(summary, names=names) if len(names) == width else summary
+    return summary
 
 
 def _describe(job: StatsJob, gathered: Gathered) -> dict[str, Any]:
@@ -182,6 +206,7 @@ def _describe(job: StatsJob, gathered: Gathered) -> dict[str, Any]:
         "splits": table.splits(),
         **table.options.record(),
         "options": job.options.record(),
+        **job.meaning,
         "sampled_from": len(job.population) if sampled else None,
         "skipped": {id: fault.message for id, fault in gathered.skipped.items()},
         "episode_lengths": {str(length): lengths[length] for length in sorted(lengths)},

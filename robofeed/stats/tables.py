@@ -11,6 +11,7 @@ from robofeed.support.text import Table, counted
 
 _MOST_ROWS = 32
 _MOST_DATASETS = 3
+_MODES = {"relative": "relative to the state, ", "stepwise": "each relative to the last, "}
 
 
 def tables(document: Document) -> Iterator[Table]:
@@ -59,10 +60,15 @@ def describe(statistics: Statistics) -> str:
         title += f" (a seeded sample of {total:,} episodes)"
     if skipped := statistics.about.get("skipped"):
         title += f" ({len(skipped):,} more left out as bad)"
-    options = statistics.about["options"]
-    if options["delta"] or options["horizon"] > 1:
-        relative = "relative to the state, " if options["delta"] else ""
-        title += f"; actions {relative}in chunks of {options['horizon']}"
+    if rate := statistics.about.get("rate"):
+        title += f" at {rate:g} Hz"
+    options, sample = statistics.about["options"], statistics.about.get("sample", {})
+    mode = "relative" if options["delta"] else sample.get("action_mode")
+    length, stride = sample.get("action_chunk", options["horizon"]), sample.get("action_stride")
+    if mode or length > 1:
+        title += f"; actions {_MODES.get(mode, '')}in chunks of {length}"
+    if stride:
+        title += f"; action stride {stride}"
     return title
 
 

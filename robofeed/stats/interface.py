@@ -1,0 +1,108 @@
+"""`policy.json`: what a policy's inputs and outputs mean, for a robot without the recordings."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robofeed.data.loop import Batch
+from robofeed.data.reader import EpisodeReader
+from robofeed.data.table import EpisodeTable
+from robofeed.errors import DataError, combine_faults, explain_os_error
+from robofeed.profile import SampleSettings
+from robofeed.recipes.model import Piece
+from robofeed.support.files import read_document, write_json
+from robofeed.transforms.episodes import layout_of
+from robofeed.transforms.layout import Layout
+
+FILE = "policy.json"
+"""It lies beside `stats.json`."""
+
+_SCHEMA = "robofeed-policy"
+_VERSION = 1
+_PROBES = 5
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Robot:
+    """What one dataset's samples are made of."""
+
+    state: Layout
+    action: Layout
+    cameras: tuple[str, ...]
+    control_hz: float | None
+    converted: tuple[str, ...]
+    """The keys whose recorded values the recipe changes."""
+
+    @classmethod
+    def of(cls, episode: EpisodeReader) -> "Robot":
+        pieces = episode.recipe.pieces
+        keys = (p.key for p in pieces if p.scale or p.offset or p.clip or p.apply or _turns(p))
+        layouts = layout_of(episode, "state"), layout_of(episode, "action")
+        return cls(*layouts, tuple(episode.roles), episode.control_hz, tuple(dict.fromkeys(keys)))
+
+    def record(self) -> dict[str, Any]:
+        return {**vars(self), "state": self.state.record(), "action": self.action.record()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Robot":
+        state, action = (Layout.from_record(record[field]) for field in ("state", "action"))
+        cameras, converted = tuple(record["cameras"]), tuple(record["converted"])
+        return cls(state, action, cameras, record["control_hz"], converted)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A profile's `sample`, and the robot of each of its datasets."""
+
+    settings: SampleSettings
+    robots: Mapping[str, Robot]
+
+    @classmethod
+    def of(cls, settings: SampleSettings, tables: Sequence[EpisodeTable]) -> "Interface":
+        """Open an episode of each dataset."""
+        return cls(settings, {table.name: _first_robot(table) for table in tables})
+
+    def save(self, file: Path) -> None:
+        content = {
+            "sample": self.settings.model_dump(mode="json"),
+            "datasets": {name: robot.record() for name, robot in self.robots.items()},
+        }
+        write_json(file, {"schema": _SCHEMA, "version": _VERSION, **content})
+
+    @classmethod
+    def load(cls, file: Path) -> "Interface":
+        fix = "Copy it again from where the policy was trained."
+        try:
+            content = read_document(file, schema=_SCHEMA, version=_VERSION, fix=fix)
+            robots = {name: Robot.from_record(own) for name, own in content["datasets"].items()}
+            return cls(SampleSettings.model_validate(content["sample"]), robots)
+        except OSError as error:
+            raise explain_os_error(error) from error
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DataError(f"{file}: it is damaged ({error!r}).", fix=fix) from None
+
+
+def save_interface(folder: Path, settings: SampleSettings, tables: Sequence[EpisodeTable]) -> None:
+    """Write the folder's `policy.json`. Data that gives no samples leaves none there."""
+    try:
+        interface = Interface.of(settings, tables)
+    except DataError as fault:
+        (folder / FILE).unlink(missing_ok=True)
+        _log.info("There is no %s, which PolicyIO needs: %s", FILE, fault.message)
+    else:
+        interface.save(folder / FILE)
+
+
+def _first_robot(table: EpisodeTable) -> Robot:
+    spaced = table.rows[:: max(1, len(table) // _PROBES)]
+    batch = Batch(list(table.unfiltered().refs(spaced)))
+    for _, robot in batch.map(Robot.of):
+        return robot
+    raise combine_faults(batch.faults.values(), most=1)
+
+
+def _turns(piece: Piece) -> bool:
+    return piece.rotation is not None and piece.rotation.source != piece.rotation.target
