@@ -1,6 +1,6 @@
 """Express actions relative to the state, and back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,14 +37,15 @@ class RelativeActions:
     stepwise: bool = False
 
     def apply(self, chunk: Array, state: Array) -> Array:
-        result = chunk.astype(np.float64)
-        result[..., self.columns] -= self._before(chunk, self.columns, state[..., self.origins])
+        # Whole rows are subtracted, with zeros elsewhere: picking columns takes far longer.
+        moves, sources = np.zeros(chunk.shape[-1]), np.zeros(chunk.shape[-1], int)
+        moves[list(self.columns)], sources[list(self.columns)] = 1, self.origins
+        result = chunk - self._before(chunk, state.take(sources, axis=-1)) * moves
         for turn in self.turns:
-            before = self._before(chunk, turn.action, state[..., turn.state])
-            result[..., turn.action] = rotations.relative(
-                before, chunk[..., turn.action], turn.form
-            )
-        return result
+            own = chunk[..., turn.action]
+            before = self._before(own, state[..., turn.state])
+            result[..., turn.action] = rotations.relative(before, own, turn.form)
+        return np.asarray(result, np.float64)
 
     def invert(self, chunk: Array, state: Array) -> Array:
         """Undo `apply`. Raises `ValueError` where a rotation's columns are not a rotation."""
@@ -60,10 +61,10 @@ class RelativeActions:
                 result[..., row, turn.action] = reached
         return result
 
-    def _before(self, chunk: Array, columns: Sequence[int], origin: Array) -> Array:
+    def _before(self, chunk: Array, origin: Array) -> Array:
         if not self.stepwise:
             return origin[..., None, :]
-        return np.concatenate([origin[..., None, :], chunk[..., :-1, columns]], axis=-2)
+        return np.concatenate([origin[..., None, :], chunk[..., :-1, :]], axis=-2)
 
 
 def line_up(

@@ -11,7 +11,7 @@ def record(folder, numbers, zero=0.0, opening=1.0):
         rng, phase = np.random.default_rng(number), np.linspace(0, 1, 40)[:, None]
         joints = np.sin(np.pi * phase) * rng.normal(size=2) * 0.5 + rng.normal(0, 0.01, (40, 2))
         gripper = opening * (np.abs(phase - 0.5) > rng.uniform(0.1, 0.3))
-        write(f"{folder}/episode_{number}.hdf5", np.hstack([joints + [zero, 0], gripper]))
+        write(f"{folder}/episode_{number}.hdf5", np.hstack([joints + np.array([zero, 0]), gripper]))
 
 
 def drifted(stats, folder):
