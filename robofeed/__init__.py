@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from robofeed.feed.loader import Loader
     from robofeed.feed.samples import Samples
     from robofeed.inspection.overview import inspect_dataset
+    from robofeed.policy import PolicyIO
     from robofeed.profile import load_profile
     from robofeed.stats import compute_stats
     from robofeed.stats.normalizer import Normalizer
@@ -29,6 +30,7 @@ __all__ = [
     "Loader",
     "Normalizer",
     "PassingFault",
+    "PolicyIO",
     "RobofeedError",
     "Samples",
     "UsageError",
@@ -47,6 +49,7 @@ _HOMES = {
     "Episode": "data.episode",
     "Loader": "feed.loader",
     "Normalizer": "stats.normalizer",
+    "PolicyIO": "policy",
     "Samples": "feed.samples",
     "check_dataset": "checks.run",
     "compute_stats": "stats",
