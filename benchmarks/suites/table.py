@@ -9,7 +9,6 @@ import robofeed
 from benchmarks.harness import Bench, Row, in_fresh_process
 from robofeed.formats.store.index import IndexEntry, StoreIndex, write_index
 from robofeed.formats.store.manifest import Manifest, Shard
-from robofeed.formats.store.shard import Blocks
 from robofeed.images.recoding import Frames
 
 _EPISODES_A_SHARD = 1000
@@ -46,7 +45,7 @@ def _write(store: Path, count: int) -> Path:
             for n, id in enumerate(ids)
         ]
         shard = Shard(f"{number:016x}", 0, "", "")
-        checksum = write_index(store / shard.index_file, Blocks.of([(0, 0)]), entries)
+        checksum = write_index(store / shard.index_file, entries)
         (store / shard.data_file).touch()
         shards.append(shard._replace(index_checksum=checksum))
     Manifest("/data", {}, "hdf5", Frames().record(), shards, len(shards)).write(store)

@@ -40,7 +40,6 @@ Record = dict[str, Any]
 
 _CHUNK = 1000
 _RATE = 30.0
-_MOST_QUANTILE_VALUES = 32_000_000
 _TASK_COLUMN = "__index_level_0__"
 
 
@@ -198,7 +197,7 @@ class _LeRobot(Target):
                 summary[key] = pooled
                 continue
             shape = np.shape(pooled["mean"])
-            share = _MOST_QUANTILE_VALUES / (pooled["count"][0] * math.prod(shape))
+            share = stats.MOST_QUANTILE_VALUES / (pooled["count"][0] * math.prod(shape))
             rng, rows = np.random.default_rng(0), []
             for place in totals.places:
                 with pq.ParquetFile(out / self.data_path.format(**place)) as table:
@@ -227,8 +226,7 @@ class LeRobot3(_LeRobot):
         with pq.ParquetWriter(file, (first := next(tables)).schema) as writer:
             for table in chain([first], tables):
                 writer.write_table(table)
-        tasks = pa.table({"task_index": range(len(plan.tasks)), _TASK_COLUMN: list(plan.tasks)})
-        pq.write_table(tasks.replace_schema_metadata(_pandas_index()), out / "meta/tasks.parquet")
+        pq.write_table(tasks_table(list(plan.tasks)), out / "meta/tasks.parquet")
         return {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
 
 
@@ -333,11 +331,12 @@ def _source_statistics(key: str, own: stats.Stats, plan: Plan) -> stats.Stats:
     return theirs if shapes == fits else {}
 
 
-def _pandas_index() -> dict[str, str]:
+def tasks_table(tasks: Sequence[str]) -> pa.Table:
     """LeRobot reads the tasks with pandas, and takes their text from the index."""
     fields = ("name", "field_name", "pandas_type", "numpy_type", "metadata")
     number = ("task_index", "task_index", "int64", "int64", None)
     text = (None, _TASK_COLUMN, "unicode", "object", None)
     columns = [dict(zip(fields, column, strict=True)) for column in (number, text)]
     described = {"index_columns": [_TASK_COLUMN], "column_indexes": [], "columns": columns}
-    return {"pandas": json.dumps(described)}
+    table = pa.table({"task_index": range(len(tasks)), _TASK_COLUMN: tasks})
+    return table.replace_schema_metadata({"pandas": json.dumps(described)})

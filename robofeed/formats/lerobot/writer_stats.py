@@ -11,6 +11,8 @@ Stats = dict[str, Any]
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 SAMPLED_FRAMES = 16
 """Frames sampled per episode for the image statistics."""
+MOST_QUANTILE_VALUES = 32_000_000
+"""A larger column's quantiles come from a seeded sample of this size."""
 
 _LEVELS = 256
 _SAMPLED_SIDE = 120
@@ -18,10 +20,15 @@ _SAMPLED_SIDE = 120
 
 def of_values(values: Array) -> Stats:
     """Summarise rows. A scalar column counts as a vector of width 1."""
-    rows = (values[:, None] if values.ndim == 1 else values).astype(np.float64)
+    rows = values[:, None] if values.ndim == 1 else values
+    return moments(rows) | quantiles(rows)
+
+
+def moments(rows: Array) -> Stats:
+    rows = rows.astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
         found = {name: getattr(rows, name)(axis=0) for name in ("min", "max", "mean", "std")}
-    return {**{k: v.tolist() for k, v in found.items()}, "count": [len(rows)], **quantiles(rows)}
+    return {**{k: v.tolist() for k, v in found.items()}, "count": [len(rows)]}
 
 
 def quantiles(rows: Array) -> Stats:
