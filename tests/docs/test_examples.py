@@ -31,6 +31,7 @@ NOT_RUN = {
     r"robofeed review\b": "it serves until it is stopped; see tests/review",
     r"robofeed bench .*--reader_python": "it goes with other libraries' environments",
     r"robofeed .*(PUBLIC_DATASETS|rdt-pretrain)": "it needs those public datasets",
+    r"robofeed train .*robofeed\.compat\.lerobot": "it needs LeRobot; see tests/peers",
     r"prefect ": "it needs a server; see tests/flows",
     r"sbatch ": "it needs Slurm",
     r"(make|pip|source) ": "it builds or enters an environment",
@@ -53,6 +54,7 @@ LEAVES = {
     "docs/openpi.md": ["lerobot/towel/meta/info.json", "norm_stats.json"],
     "docs/statistics.md": ["runs/finetune/reports/stats.html"],
     "docs/store.md": ["runs/pretrain/store/*/manifest.json"],
+    "docs/trainers.md": ["gr00t/towel/meta/modality.json"],
     "docs/writers.md": ["runs/finetune/hdf5/*/episode_0.hdf5"],
 }
 
