@@ -5,6 +5,7 @@ from typing import Any, Literal, Protocol
 from robofeed.errors import UsageError
 from robofeed.formats.base import Recording
 from robofeed.profile import SampleSettings
+from robofeed.recipes import rotations
 from robofeed.transforms.actions import ActionChunks
 from robofeed.transforms.layout import Layout
 
@@ -31,6 +32,27 @@ def action_chunks(episode: OpenEpisode, settings: SampleSettings) -> ActionChunk
     if settings.action_mode == "absolute" and settings.action_stride == 1:
         return ActionChunks(settings.action_chunk)
     try:
-        return ActionChunks.of(settings, layout_of(episode, "state"), layout_of(episode, "action"))
+        chunks = ActionChunks.of(
+            settings, layout_of(episode, "state"), layout_of(episode, "action")
+        )
     except UsageError as error:
         raise UsageError(f"{episode.recording.origin}: {error.message}", fix=error.fix) from None
+    for span in chunks.deltas:
+        if span.rotation:
+            _check_rotations(episode, "action", tuple(range(span.start, span.stop)), span.rotation)
+    for turn in chunks.relative.turns if chunks.relative else ():
+        _check_rotations(episode, "action", turn.action, turn.form)
+        _check_rotations(episode, "state", turn.state, turn.form)
+    return chunks
+
+
+def _check_rotations(
+    episode: OpenEpisode, field: _Field, columns: tuple[int, ...], form: str
+) -> None:
+    try:
+        rotations.convert(episode.vectors(field).values[:, columns], form, "quat_xyzw")
+    except ValueError as error:
+        raise episode.recording.fault(
+            f"in the {field}'s {form}, {error}",
+            "If the recipe pads it with zeros, use `pad: edge`. Or `exclude` the episode.",
+        ) from None

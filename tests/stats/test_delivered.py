@@ -91,6 +91,14 @@ def test_rotations_are_counted_as_rotations_and_delta_warns(caplog):
     assert "subtracts the rotation 'action'" in caplog.text
 
 
+def test_a_rotation_that_is_padded_with_zeros_is_refused():
+    write("data/episode_0.hdf5", Rotation.random(9, rng=0).as_quat())
+    state = {"key": "observations/qpos", "rotation": {"from": "quat_xyzw", "to": "6d"}}
+    recipe = {"state": state, "action": {"from": "state", "shift": 1, "pad": "zero"}}
+    document = run_profile({"root": "data", "recipe": recipe, "sample": RELATIVE})
+    assert "episode_0.hdf5: in the action's 6d, row 8 is not a rotation" in document.missing["data"]
+
+
 def test_a_mixture_pools_each_position_and_exports_follow():
     arrays = {name: (noise([n], seed=n)[0], noise([n])[0]) for name, n in (("a", 9), ("b", 14))}
     for name, pair in arrays.items():
