@@ -19,9 +19,17 @@ from robofeed.formats.detect import DetectedDataset, find_dataset, find_datasets
 from robofeed.formats.keys import json_field
 from robofeed.formats.store.manifest import Manifest
 from robofeed.images.frames import Camera
+from robofeed.inspection.bag_starter import bag_starter
 from robofeed.inspection.groups import episode_pattern
 from robofeed.inspection.signals import has_field, recorded_keys
 from robofeed.inspection.starter import starter_recipe
+from robofeed.inspection.topics import (
+    ClockInfo,
+    TopicInfo,
+    attribute_map,
+    measure_clock,
+    measure_topics,
+)
 from robofeed.recipes import catalogue
 from robofeed.recipes.model import Recipe, RecipeSource, load_recipe
 from robofeed.support.workers import Progress
@@ -37,6 +45,20 @@ class CameraInfo:
     roles: list[str]
     assumed: list[str]
     """Which of `channel_order` and `flip` are the layout's default, unset by the recipe."""
+
+
+@dataclass(frozen=True)
+class BagInfo:
+    """What only a recording with topics has."""
+
+    topics: list[TopicInfo]
+    clock: ClockInfo | None
+    """None where no topic is in use, or those in use give no steps."""
+    column_names: dict[str, tuple[str, ...]]
+    left_out: dict[str, str]
+    """Why a topic or a field has no array."""
+    recovered: dict[str, str]
+    """What is wrong with each file that `recover` let through."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class Example:
     """YAML to edit, where no recipe is in force and none of the catalogue fits."""
     episode_groups: str | None
     """A recipe's `episodes`, where this one seems to be a file of several."""
+    bag: BagInfo | None = None
 
 
 @dataclass
@@ -81,6 +104,8 @@ class Overview:
     example: Example | None = None
     episode: EpisodeReader | None = None
     """The episode that `example` describes."""
+    guessed: EpisodeReader | None = None
+    """For a bag, the same episode as the starter recipe reads it."""
 
     def record(self) -> dict[str, Any]:
         """Give the form that `--json` prints."""
@@ -161,26 +186,43 @@ def _fill(
     if table.format == "store":
         overview.complete = Manifest.read(table.path).published is not None
     candidates: list[EpisodeRef] = []
-    for ref, steps, fault, dropped in visit(table, len, n_workers, progress, collect=READ_FAULTS):
+    failed: list[EpisodeRef] = []
+    visited = visit(table, _length, n_workers, progress, collect=READ_FAULTS)
+    for ref, steps, fault, dropped in visited:
         if dropped:
             overview.dropped += 1
         elif fault:
             overview.unreadable += 1
             overview.faults.append(fault)
+            failed += [ref] if len(failed) < _TRIES else []
         else:
             overview.lengths.append(steps)
             overview.splits.update(ref.entry.splits)
             if len(candidates) < _TRIES and steps:
                 candidates.append(ref)
-    for ref in candidates:
-        episode = ref.open()
+    for ref in candidates or failed:
         try:
-            overview.example = _example(episode, overview.faults)
+            episode = ref.open()
+            if not (candidates or episode.recording.streams):  # A bag's topics explain its fault.
+                return
+            overview.example = _example(episode, overview)
         except (DataError, PassingFault) as fault:
             overview.faults.append(fault)
         else:
             overview.episode = episode
             return
+
+
+def _length(episode: EpisodeReader) -> int:
+    """Count the steps; for a bag of which nothing is in use yet, its busiest topic's messages."""
+    return len(episode) if _uses_something(episode) else episode.recording.steps
+
+
+def _uses_something(episode: EpisodeReader) -> bool:
+    recording, recipe = episode.recording, episode.recipe
+    if not recording.streams or recording.conventions.state or recipe.pieces or recipe.clock:
+        return True
+    return any(recipe.cameras or not camera.depth for camera in episode.roles.values())
 
 
 def _size(table: EpisodeTable) -> int:
@@ -189,13 +231,15 @@ def _size(table: EpisodeTable) -> int:
     return max(listed, sum(ref.part.episode_bytes for ref in table))  # Zarr lists no chunks.
 
 
-def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
-    """Describe an episode. Where the recipe does not fit it, add to `faults` and go on."""
-    recording, recipe = episode.recording, episode.recipe
+def _example(episode: EpisodeReader, overview: Overview) -> Example:
+    """Describe an episode. Where the recipe does not fit it, note the fault and go on."""
+    recording, recipe, faults = episode.recording, episode.recipe, overview.faults
+    bag = _bag(episode, faults) if recording.streams else None
+    timed = bag is None or bag.clock is not None
     arrays, recorded = dict(recording.arrays), list(recording.cameras.values())
     fields: dict[Field, dict[str, Any] | None] = dict.fromkeys(FIELDS)
     instruction, cameras = "", [CameraInfo(c, [], _assumed(c, [], Recipe())) for c in recorded]
-    for name in FIELDS:
+    for name in FIELDS if timed else ():
         try:
             if getattr(recipe, name) or has_field(episode, name):
                 width, names = episode.vectors(name).width, episode.names(name)
@@ -208,25 +252,42 @@ def _example(episode: EpisodeReader, faults: list[RobofeedError]) -> Example:
     except DataError as fault:
         faults.append(fault)
     try:
-        instruction = episode.instruction
+        instruction = episode.instruction if timed else ""
     except DataError as fault:
         faults.append(fault)
     fitting, groups = catalogue.fitting(recording), episode_pattern(recording)
+    starter = None
+    if bag and not recipe.state:
+        starter, overview.guessed = bag_starter(episode, bag.topics)
+    elif not (fitting or recipe.record()):
+        starter = _starter(episode, groups)
     return Example(
         id=episode.id,
         layout=recording.conventions.layout,
-        steps=recording.steps,
-        control_hz=episode.control_hz,
+        steps=bag.clock.steps if bag and bag.clock else recording.steps,
+        control_hz=episode.control_hz if timed else None,
         instruction=instruction,
         environment=_environment(recording.attributes),
         fields=fields,
         arrays=arrays,
         cameras=cameras,
-        attributes=list(recording.attributes),
+        attributes=[] if bag else list(recording.attributes),
         fitting_recipes=fitting,
-        starter_recipe=None if fitting or recipe.record() else _starter(episode, groups),
+        starter_recipe=starter,
         episode_groups=groups,
+        bag=bag,
     )
+
+
+def _bag(episode: EpisodeReader, faults: list[RobofeedError]) -> BagInfo:
+    recording, clock = episode.recording, None
+    try:
+        clock = measure_clock(episode) if _uses_something(episode) else None
+    except DataError as fault:
+        faults.append(fault)
+    names = {key: own.names for key in recording.arrays if (own := recording.column_names(key))}
+    notes = (attribute_map(recording, name) for name in ("left_out", "recovered"))
+    return BagInfo(measure_topics(recording), clock, names, *notes)
 
 
 def _environment(attributes: Mapping[str, Any]) -> str | None:
@@ -260,6 +321,7 @@ def _example_record(example: Example) -> dict[str, Any]:
     record = asdict(example)
     record["example_episode"] = {"id": record.pop("id"), "steps": record.pop("steps")}
     record.update(record.pop("fields"))
+    record.update(record.pop("bag") or {})
     record["arrays"] = {key: info._asdict() for key, info in example.arrays.items()}
     record["cameras"] = [{**view.pop("camera"), **view} for view in record["cameras"]]
     return record

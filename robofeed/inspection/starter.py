@@ -34,7 +34,7 @@ def starter_recipe(episode: EpisodeReader) -> str:
     taken = {key for keys in chosen.values() for key in keys}
     if groups := episode.recipe.episodes:
         lines.append(
-            f"episodes: {_scalar(groups)}  # guessed; the keys below start at such a group"
+            f"episodes: {yaml_scalar(groups)}  # guessed; the keys below start at such a group"
         )
     for field in FIELDS:
         known = has_field(episode, field)
@@ -48,15 +48,15 @@ def starter_recipe(episode: EpisodeReader) -> str:
             continue
         lines.append(f"{field}:{remarks[field]}")
         for key in keys:
-            piece = f"{{key: {_scalar(key)}, shift: {shift}}}" if shift else _scalar(key)
+            piece = f"{{key: {yaml_scalar(key)}, shift: {shift}}}" if shift else yaml_scalar(key)
             lines.append(f"  - {piece}{_width(episode, key)}")
     if others := [key for key in numbers if key not in taken and not joined_keys(key)[1:]]:
-        lines += ["# Other keys:", *(f"#  - {_scalar(k)}{_width(episode, k)}" for k in others)]
+        lines += ["# Other keys:", *(f"#  - {yaml_scalar(k)}{_width(episode, k)}" for k in others)]
     if cameras := recording.cameras:
         whole = {n: has_step_rows(recording, recording.frame_count(c)) for n, c in cameras.items()}
         lines.append(f"cameras:{'' if any(whole.values()) else ' {}'}  # role: camera")
         for name in cameras:
-            line = f"  {_scalar(name)}: {_scalar(name)}"
+            line = f"  {yaml_scalar(name)}: {yaml_scalar(name)}"
             lines.append(line if whole[name] else f"#{line}  # it has no frame for each step")
         lines.append("# channel_order: bgr  # or rgb, if the preview's colours are swapped")
         lines.append("# flip: vertical  # or none, horizontal, both")
@@ -106,7 +106,7 @@ def _width(episode: EpisodeReader, key: str) -> str:
     return f"  # {math.prod(info.shape[1:])} wide" if info and -1 not in info.shape else ""
 
 
-def _scalar(text: str) -> str:
+def yaml_scalar(text: str) -> str:
     """Spell text so that YAML reads back the same text, on one line."""
-    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text, re.ASCII) and yaml.safe_load(text) == text
+    plain = re.fullmatch(r"[A-Za-z_/][\w./-]*", text, re.ASCII) and yaml.safe_load(text) == text
     return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
