@@ -63,4 +63,6 @@ def _require_zarr(folder: Folder) -> None:
     try:
         require("zarr", extra="zarr")
     except UsageError as fault:
-        raise UsageError(f"{folder.path}: this is Zarr. {fault.message}", fix=fault.fix) from None
+        raise UsageError(
+            f"{folder.path}: reading it as Zarr needs the package 'zarr'.", fix=fault.fix
+        ) from None

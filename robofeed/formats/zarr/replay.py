@@ -76,7 +76,9 @@ class ReplayBuffer:
         stop = start + array.chunks[0]
         if _block_bytes(array) > _LARGEST_BLOCK_BYTES:
             start, stop = max(start, episode.start), min(stop, episode.stop)
-        frame: Array = _block(array, start, stop, pixels=not depth)[row - start]
+        alone = stop - start == 1  # No other frame would gain from its being kept.
+        block = array.read(start, stop) if alone else _block(array, start, stop, pixels=not depth)
+        frame: Array = block[row - start]
         if not depth and frame.dtype != np.uint8:
             if (levels := as_levels(frame)) is None:
                 raise DataError(
