@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from robofeed.errors import NoRecordings, UsageError, explain_os_error, suggest
+from robofeed.formats.bags import BagFormat
 from robofeed.formats.base import Contents, Format, ScanOptions
 from robofeed.formats.hdf5 import Hdf5Format
 from robofeed.formats.lerobot import LeRobotFormat
@@ -38,7 +39,7 @@ FIRST_FORMATS: tuple[Format, ...] = (
 )
 _LATER_RELEASES: tuple[tuple[Format, ...], ...] = (
     (NpzFormat(),),
-    (ZarrFormat(), ZippedZarrFormat()),
+    (ZarrFormat(), ZippedZarrFormat(), BagFormat()),
 )
 LATER_FORMATS = tuple(format for release in _LATER_RELEASES for format in release)
 """Added after the first release, so they must not change what a path or a name already meant.
@@ -64,14 +65,13 @@ class DetectedDataset:
     links: Mapping[str, str] = field(default_factory=dict)
     """The original of each file or dataset that the search reached a second time, by a link."""
 
-    def scan(self, options: ScanOptions | str | None = None) -> tuple["Listing", Contents]:
+    def scan(self, options: ScanOptions | None = None) -> tuple["Listing", Contents]:
         """List the episodes. `options` holds what a recipe says of where they are."""
         from robofeed.formats.listing import Listing  # pyarrow is slow to import.
 
-        if not isinstance(options, ScanOptions):
-            options = ScanOptions(episodes=options)
+        options = replace(options or ScanOptions(), nested=self.nested)
         try:
-            contents = self.format.scan(self.folder, replace(options, nested=self.nested))
+            contents = self.format.scan(self.folder, options)
             return Listing.of(contents.parts), contents
         except OSError as error:
             raise explain_os_error(error) from error

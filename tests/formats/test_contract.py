@@ -8,7 +8,7 @@ from robofeed import convert_dataset
 from robofeed.formats.detect import FORMATS, find_dataset
 from robofeed.testing import check_format
 from tests.recipes.generated import make_episode, write_step_records
-from tests.support import any_format, droid, lerobot, npz, vla, zarr
+from tests.support import any_format, bags, droid, lerobot, npz, vla, zarr
 
 
 def usual(write):
@@ -36,6 +36,7 @@ DATASETS = {
     "droid": partial(droid.write_episode, rows=5),
     "zarr": partial(zarr.write_buffer, lengths=(3, 2), rows=3),
     "zarr-zip": lambda folder: zarr.write_buffer(folder / "cup.zarr.zip", version=3),
+    "bag": partial(bags.write_dataset, containers=("ros1-lz4", "sqlite", "mcap"), steps=3),
     "step-records": step_records,
     "store-of-video": video_store,
 }
