@@ -110,7 +110,7 @@ def _stale(alignment: Alignment) -> Iterator[Finding]:
 
 def _dropped(episode: EpisodeReader, alignment: Alignment) -> Iterator[Finding]:
     for topic in dict.fromkeys(track.topic for track in alignment.tracks):
-        stream, dropped, gaps = episode.recording.streams[topic], 0, []
+        stream, dropped, gaps = episode.recording.streams[topic], 0, list[int]()
         used = np.concatenate([track.rows for track in alignment.tracks if track.topic == topic])
         for rows in publisher_rows(stream):
             if rows[0] in used and (pace := measure_pace(stream, rows)) and pace.dropped:

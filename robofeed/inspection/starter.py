@@ -32,7 +32,7 @@ def starter_recipe(episode: EpisodeReader) -> str:
     lines = []
     chosen, remarks = _choose(episode, candidates)
     taken = {key for keys in chosen.values() for key in keys}
-    if groups := episode.recipe.episodes:
+    if groups := episode.recipe.groups:
         lines.append(
             f"episodes: {yaml_scalar(groups)}  # guessed; the keys below start at such a group"
         )
