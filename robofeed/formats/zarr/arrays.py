@@ -146,7 +146,7 @@ class _Chunks(Store):
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        data = await asyncio.to_thread(self._read, key, byte_range and _span(byte_range))
+        data = await asyncio.to_thread(self._read, key, _span(byte_range))
         return None if data is None else prototype.buffer.from_bytes(data)
 
     async def get_partial_values(
@@ -160,7 +160,9 @@ class _Chunks(Store):
     exists = set = delete = list = list_prefix = list_dir = _refuse
 
 
-def _span(request: ByteRequest) -> slice:
+def _span(request: ByteRequest | None) -> slice | None:
+    if request is None:
+        return None
     if isinstance(request, RangeByteRequest):
         return slice(request.start, request.end)
     return slice(

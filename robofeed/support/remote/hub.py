@@ -13,7 +13,13 @@ from typing import Any, NoReturn
 from urllib.parse import quote, unquote
 
 import huggingface_hub as client
-from huggingface_hub import constants, errors, utils
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    disable_progress_bars,
+    hf_raise_for_status,
+    http_backoff,
+)
 
 from robofeed.errors import DataError, UsageError, explain_os_error
 from robofeed.support.remote.commits import commit_of, keep_to
@@ -35,7 +41,7 @@ class HubService(Service):
     def __init__(self, bucket: str, options: dict[str, Any]) -> None:
         super().__init__(bucket)
         if constants.HF_HUB_DISABLE_PROGRESS_BARS is None:  # Workers' bars garble the console.
-            utils.disable_progress_bars("huggingface_hub")
+            disable_progress_bars("huggingface_hub")
         self._name, _, revision = bucket.removeprefix("hf://datasets/").partition("@")
         self._token = options.get("token")
         self._api = client.HfApi(options.get("endpoint"), self._token, library_name="robofeed")
@@ -178,10 +184,10 @@ class HubService(Service):
 
     def _range(self, key: str, start: int, end: int) -> bytes:
         url = client.hf_hub_url(self._name, key, endpoint=self._api.endpoint, **self._version)
-        headers = utils.build_hf_headers(token=self._token, library_name="robofeed")
+        headers = build_hf_headers(token=self._token, library_name="robofeed")
         headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        response = utils.http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS)
-        utils.hf_raise_for_status(response)
+        response = http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_SECONDS)
+        hf_raise_for_status(response)
         content: bytes = response.content
         content = content if response.status_code == 206 else content[start:end]
         if len(content) != end - start:
