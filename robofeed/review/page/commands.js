@@ -178,7 +178,8 @@ function keyOf({ key, ctrlKey, metaKey, shiftKey }) {
 }
 
 addEventListener("keydown", (event) => {
-  const [key, focused] = [keyOf(event), event.target];
+  const key = keyOf(event);
+  const focused = event.target.closest("dialog") ? document.body : event.target; // It may just have closed.
   if ($("dialog").open || event.isComposing || (event.altKey && /^(\w|Arrow)/.test(event.key))) return;
   if (focused.matches("input:not([type=checkbox]), select")) {
     const leaves = key === "Escape" || (focused.matches("input") && ["Enter", "ArrowDown"].includes(key));

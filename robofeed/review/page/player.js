@@ -128,11 +128,11 @@ function update() {
   fetchAhead();
 }
 
-/** Draw the step, or until it arrives the nearest one, marked as such. */
+/** Draw the step, or until it arrives one just before it, marked as such. */
 async function draw() {
   if (drawing) return;
   const [mounted, wanted, stride] = [strips, player.step, strideAt(player.hz)];
-  const step = [wanted, floorTo(wanted + stride / 2, stride)].find(has);
+  const step = [wanted, floorTo(wanted, stride)].find(has);
   const problem = strips.find(({ footage }) => footage.problem)?.footage.problem;
   const figures = strips.flatMap((strip) => strip.figures);
   const found = step === undefined ? [] : strips.flatMap(({ footage }) => footage.at(step));
