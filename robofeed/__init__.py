@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from robofeed.data.episode import Episode
     from robofeed.feed.loader import Loader
     from robofeed.feed.samples import Samples
+    from robofeed.formats.store.live import StoreWriter
     from robofeed.inspection.overview import inspect_dataset
     from robofeed.policy import PolicyIO
     from robofeed.profile import load_profile
@@ -33,6 +34,7 @@ __all__ = [
     "PolicyIO",
     "RobofeedError",
     "Samples",
+    "StoreWriter",
     "UsageError",
     "check_dataset",
     "compute_stats",
@@ -51,6 +53,7 @@ _HOMES = {
     "Normalizer": "stats.normalizer",
     "PolicyIO": "policy",
     "Samples": "feed.samples",
+    "StoreWriter": "formats.store.live",
     "check_dataset": "checks.run",
     "compute_stats": "stats",
     "convert_dataset": "convert.run",

@@ -65,6 +65,8 @@ class Outline:
     """Whether a key of the source has another content in the target, or a camera another key."""
     stated_hz: float | None = None
     """The rate in a LeRobot source's `info.json`, which a real clock may stray from."""
+    measured_hz: bool = False
+    """Whether its rate is only measured, as a bag's is, and so varies a little."""
 
 
 class KeyMapping:
@@ -108,6 +110,7 @@ class KeyMapping:
             values, dtype = normalised(value)
             outline.attributes[key] = Kind(values.shape, dtype)
         outline.names = self.names
+        outline.measured_hz = bool(self._episode.alignment and not self._episode.recipe.control_hz)
         if source := self._lerobot:
             kept = self._arrays | self._copied | {k: c.key for k, c in self.cameras.items()}
             for recorded, feature in source.features.items():  # Policies go by their order.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 from robofeed.convert import merging
@@ -25,6 +26,7 @@ from robofeed.support.files import digest, hash_text
 
 LOSSY = ("jpeg", "av1", "h264")
 _MOST_NAMED = 12
+_JITTER = 0.03
 
 Note = merging.Note
 _Described = tuple[int, tuple[str, ...], float | None, Outline, int, dict[str, int], bool]
@@ -262,6 +264,13 @@ def _agree_on_rate(sources: Sequence[ExportEpisode], target: Target, note: Note)
         for rate in known:
             note(f"{target.name} has no place for the rate", f"{rate:g} Hz")
         return None
+    measured = all(source.outline.measured_hz for source in sources)
+    if target.uniform and known and measured:
+        whole = float(round(median(known)))
+        if known != [whole] and all(abs(rate - whole) < _JITTER * whole for rate in known):
+            span = _listed(dict.fromkeys(f"{rate:g} Hz" for rate in (min(known), max(known))))
+            note(f"Written at {whole:g} Hz, the whole rate nearest to those measured", span)
+            return whole
     stated = {source.outline.stated_hz or source.control_hz for source in sources}
     if target.uniform and len(known) > 1 and len(stated) == 1 and (hz := stated.pop()):
         note("The episodes' clocks run at different rates, so the stated one is kept", f"{hz:g} Hz")

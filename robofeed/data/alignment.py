@@ -20,7 +20,7 @@ SECOND = 1_000_000_000
 _MAX_AGE_INTERVALS = 5
 _OTHER_CLOCK = SECOND
 """Stamps that are further apart than this, at one moment of the log, are not of one clock."""
-_WHOLE_RATE = 0.02
+_WHOLE_RATE = 0.005
 """A measured rate within this share of a whole number is that number."""
 _MOST_TICKS = 50_000_000
 
@@ -115,8 +115,7 @@ class Alignment:
         """The clock's rate, leaving dropped messages aside."""
         if not self._clock or not self._clock.interval:
             return self._settings.rate
-        intervals = np.diff(self.ticks)
-        rate = SECOND / float(intervals[intervals <= 1.75 * self._clock.interval].mean())
+        rate = measure_rate(self.ticks)[0]
         return (
             float(round(rate)) if abs(rate - round(rate)) < _WHOLE_RATE * rate else round(rate, 3)
         )
@@ -285,6 +284,17 @@ class Alignment:
             advice = suggest(topic, self._recording.streams)
             raise self._recording.fault(f"there is no topic '{topic}' for the clock", advice)
         return found
+
+
+def measure_rate(times: Array) -> tuple[float, int]:
+    """Give the rate of a stream that would have dropped no message, and how many it dropped.
+
+    A long interval that a short one makes up for is a late message, not a dropped one.
+    """
+    intervals, usual = np.diff(times), _usual_interval(times)
+    missing = np.rint(intervals[intervals > 1.75 * usual] / usual - 1).sum()
+    dropped = max(int(missing) - int(np.count_nonzero(intervals < usual / 2)), 0)
+    return SECOND * (len(intervals) + dropped) / float(intervals.sum()), dropped
 
 
 def _usual_interval(times: Array) -> float:

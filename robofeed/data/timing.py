@@ -14,8 +14,8 @@ from robofeed.recipes.columns import RECIPE_FIX, read_columns
 from robofeed.recipes.model import Piece, Recipe, StillStart
 
 DECISION_FIX = "Correct its entry in the file of decisions."
-SAME_RATE = 1e-4
-"""Rates that differ by less than this share are one rate."""
+_SAME_RATE, _SAME_MEASURED_RATE = 1e-4, 0.02
+"""Rates that differ by less than this share are one rate. A bag's rate is only measured."""
 
 
 def changes_length(recipe: Recipe) -> bool:
@@ -103,13 +103,14 @@ def _lowerable(recording: Recording, control_hz: float | None, rate: float) -> f
             f"{recording.origin}: `sample.rate` needs the recording's own rate, which is unknown.",
             fix="State it as `control_hz` in the dataset's recipe.",
         )
-    if rate > control_hz * (1 + SAME_RATE):
+    same = _SAME_MEASURED_RATE if recording.streams else _SAME_RATE
+    if rate > control_hz * (1 + same):
         raise UsageError(
             f"{recording.origin}: it has {control_hz:g} steps a second, and `sample.rate` is "
             f"{rate:g}. Raising the rate would invent steps.",
             fix=f"Set `sample.rate` to {control_hz:g} or less, or leave this dataset out.",
         )
-    return rate if rate > control_hz * (1 - SAME_RATE) else control_hz
+    return rate if rate > control_hz * (1 - same) else control_hz
 
 
 def _last_still_step(recording: Recording, timeline: Timeline, still: StillStart) -> int:

@@ -96,6 +96,12 @@ def test_each_step_holds_the_latest_message_and_none_that_is_too_old(
 STEADY = {"/cam": range(5, 1000, 50), "/joints": range(0, 1000, 10), "/command": range(2, 1000, 20)}
 
 
+def test_late_and_dropped_messages_do_not_change_the_rate():
+    late = np.cumsum([10, 10, 20, 2, 8, 10] * 20).tolist()
+    for joints in (late, [time for time in range(0, 1000, 10) if time % 70]):
+        assert read(Topics({**STEADY, "/joints": joints}), cameras={}).control_hz == 100
+
+
 def test_the_slowest_camera_is_the_clock_and_else_the_state():
     episode = read(Topics({"/cam_fast": range(0, 1000, 25), **STEADY}))
     assert episode.alignment.topic_of_clock == "/cam" and episode.control_hz == 20
