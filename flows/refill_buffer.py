@@ -37,6 +37,7 @@ def refill_buffer(
     reset: bool = False,
     clean_dirty: bool = False,
     seed: int | None = None,
+    decisions: str | None = None,
 ) -> Status:
     """Fill the shuffle buffer, then keep replacing what the trainer has drawn, until cancelled.
 
@@ -48,8 +49,9 @@ def refill_buffer(
         reset: Rebuild the buffer from nothing.
         clean_dirty: First make the drawn samples clean, so that they are delivered again.
         seed: Orders the episodes, in place of the profile's seed.
+        decisions: A file of decisions on episodes, in place of the profile's.
     """
-    loaded = TASKS.open_profile(profile, root)
+    loaded = TASKS.open_profile(profile, root, decisions)
     warn_of_typos(specs := TASKS.step("find datasets", partial(find_recordings, loaded)))
     if loaded.frozen:
         TASKS.step("verify episodes", partial(verify, specs, n_workers))

@@ -30,6 +30,7 @@ def train(
     reset: bool = False,
     resume: str | None = None,
     like: str | None = None,
+    decisions: str | None = None,
 ) -> Path:
     """Check the rig, prepare the data, take idle GPUs, and run the training command.
 
@@ -41,9 +42,11 @@ def train(
         reset: Rebuild the buffer from nothing.
         resume: A run's folder or name. Go on in that folder, with its data and statistics.
         like: A run's folder or name. Start a new run on its data and statistics.
+        decisions: A file of decisions on episodes, in place of the profile's.
     """
-    given = load_profile(profile) if resume or like else TASKS.open_profile(profile, root)
-    start = Start.of(given, command, root, resume, like)
+    repeats = resume or like
+    given = load_profile(profile) if repeats else TASKS.open_profile(profile, root, decisions)
+    start = Start.of(given, command, root, resume, like, decisions)
     loaded = with_recipes(start.profile)
     with start.running() as (folder, lock):
         if start.earlier is None:

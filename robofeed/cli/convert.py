@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--frames",
         metavar="HOW",
         help="keep (the default: exact, and copies video), lossless (also unpacks video) or jpeg; "
-        "for a store, link (leave them in the source); for lerobot and vla, av1 or h264",
+        "for a store, raw (plain pixels) or link (leave them in the source); for lerobot and vla, "
+        "av1 or h264",
     )
     add("--quality", type=flags.at_least(1), metavar="1-100", help="of jpeg (95), av1 or h264")
     add("--resize", metavar="HEIGHTxWIDTH", help="the size to store every frame at")
@@ -55,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", help="the format to look for (default: detected)")
     flags.add_exclude(parser)
+    flags.add_decisions(parser)
     add("--only", nargs="+", metavar="NAME", help="convert only these datasets")
 
 

@@ -9,6 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_profile(parser)
     flags.add_workers(parser)
     flags.add_reset(parser)
+    flags.add_decisions(parser)
 
 
 def run(options: argparse.Namespace) -> int:

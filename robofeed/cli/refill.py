@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_workers(parser)
     add("--once", action="store_true", help="stop when the buffer is full")
     flags.add_reset(parser)
+    flags.add_decisions(parser)
     add("--seed", type=flags.at_least(0), help="orders the episodes (default: the profile's)")
     add("--fill_up", action="store_true", help="fill what is missing first, as is always done")
     add("--clean_dirty", action="store_true", help="deliver the samples already drawn once more")

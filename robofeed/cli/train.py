@@ -16,13 +16,14 @@ from robofeed.support import console
 if TYPE_CHECKING:
     from robofeed.training.runs import Start
 
-_PASSED_ON = ("profile", "root", "n_workers", "resume", "like")
+_PASSED_ON = ("profile", "root", "n_workers", "resume", "like", "decisions")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_profile(parser)
     flags.add_workers(parser)
     flags.add_reset(parser)
+    flags.add_decisions(parser)
     add = parser.add_argument
     add("--resume", metavar="RUN", help="go on in this run's folder, with its data and statistics")
     add("--like", metavar="RUN", help="start a new run on this run's data and statistics")
@@ -52,7 +53,8 @@ def _train(options: argparse.Namespace) -> int:
         profile = load_profile(options.profile or running.DEFAULT_PROFILE)
     else:
         profile = running.announce_profile(options)
-    start = Start.of(profile, options.command, options.root, options.resume, options.like)
+    chosen = options.root, options.resume, options.like, options.decisions
+    start = Start.of(profile, options.command, *chosen)
     if options.detach:
         return _detach(start, options)
     signal.signal(signal.SIGHUP, _leave_terminal)

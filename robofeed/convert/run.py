@@ -1,5 +1,6 @@
 """The conversion stage, which `robofeed convert`, its flow and `convert_dataset` all run."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -20,7 +21,7 @@ from robofeed.errors import NoRecordings, RunFailed, UsageError, combine_faults
 from robofeed.formats.store.manifest import MANIFEST, Manifest
 from robofeed.formats.writing import STORE, find_target
 from robofeed.images.recoding import Frames
-from robofeed.profile import Profile, ProfileSource
+from robofeed.profile import Profile, ProfileSource, load_profile
 from robofeed.recipes.model import RecipeSource
 from robofeed.support.remote.paths import as_path, is_inside, is_url
 from robofeed.support.text import Table, counted
@@ -34,6 +35,11 @@ _NOT_HELD_OUT = (
     "`val_fraction` is not applied: the episodes that it holds out are written with the rest, and "
     "count in any statistics that the format carries. To keep episodes out, `exclude` them."
 )
+_STORE_IS_UNDECIDED = (
+    "A store keeps every episode whole, so decisions are not applied to it. They apply when it is "
+    "read: name the file there."
+)
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class ConvertRequest:
     exclude: Sequence[str] = ()
     cluster: str | None = None
     append: bool = False
+    decisions: str | Path | None = None
 
     def __post_init__(self) -> None:
         if self.source is not None and len(self.recipes) != 1 + len(self.merge):
@@ -101,8 +108,11 @@ class ConvertRequest:
 
 def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
     """Convert each dataset of a profile or of some paths. One that fails does not stop the rest."""
+    decisions = request.decisions and str(request.decisions)
+    if decisions and request.to == STORE:
+        _log.warning("%s", _STORE_IS_UNDECIDED)
     if request.source is None:
-        profile = runner.open_profile(request.profile, request.root)
+        profile = runner.open_profile(request.profile, request.root, decisions)
         stores = runner.step("find datasets", partial(_profile_stores, profile, request))
     else:
         profile, stores = runner.step("find datasets", partial(_path_stores, request))
@@ -120,7 +130,7 @@ def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
             scratch = Path(profile.output, "uploads") if profile.output else None
             done = update_store(stores, spec.name, **how, scratch=scratch, progress=progress)
         else:
-            tables = [each.everything() for each in merged or [spec]]
+            tables = [each.decided() for each in merged or [spec]]
             how["append"] = request.append
             how["notes"] = [_NOT_HELD_OUT] if spec.val_fraction else []
             folder = stores.folders[spec.name]
@@ -157,6 +167,7 @@ def convert_dataset(
     replace: bool = False,
     append: bool = False,
     n_workers: int | None = None,
+    decisions: str | Path | None = None,
 ) -> dict[str, Any]:
     """Convert recordings as `robofeed convert SRC DST` does, whose flags the keywords are.
 
@@ -232,15 +243,16 @@ def _find(
     source: str | Path | Dataset, recipe: RecipeSource | None, request: ConvertRequest, folder: Path
 ) -> tuple[Profile, list[DatasetSpec]]:
     if isinstance(source, Dataset):
-        if recipe or request.format or request.exclude:
+        if recipe or request.format or request.exclude or request.decisions:
             raise UsageError(
-                "`recipe`, `format` and `exclude` go with a path, not with a `Dataset`.",
+                "`recipe`, `format`, `exclude` and `decisions` go with a path, not a `Dataset`.",
                 fix="Give them to `open_dataset`.",
             )
         table = table_of(source)
         spec = DatasetSpec.of(measure(table)[0] if table.options.tests_content else table)
         return profile_for_path(spec.path), [spec]
     profile = profile_for_path(source, recipe, None, None, request.format, request.exclude)
+    profile = load_profile(profile, decisions=request.decisions)
     check_outside(folder, root := as_path(str(profile.root)))
     try:
         return profile, find_recordings(profile)

@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from robofeed.data.decisions import load_decisions
 from robofeed.data.frozen import latest
 from robofeed.data.ledgers import RUN_EPISODES, of_dataset
 from robofeed.stats.document import Document
 from robofeed.support.columns import numbers, positions, texts
 from robofeed.support.config import read_yaml
 from robofeed.support.text import Table
-from robofeed.training.record import RunFolder, describe_commit
+from robofeed.training.record import DECISIONS, RunFolder, describe_commit
 
 Change = dict[str, Any]
 _MOST_ROWS = 20
-_TOLD_ELSEWHERE = ("frozen", "recipe", "weight")
+_TOLD_ELSEWHERE = ("frozen", "recipe", "weight", "decisions")
 
 
 def datasets_table(folder: RunFolder) -> Table:
@@ -46,7 +47,7 @@ def compare_runs(first: RunFolder, second: RunFolder) -> dict[str, list[Change]]
     found: dict[str, list[Change]] = {}
     if all(folder.episodes_file.exists() for folder in pair):
         found["episodes"] = list(_episodes(*(RUN_EPISODES.read(f.episodes_file)[0] for f in pair)))
-    kinds = ["settings", "trainer"]
+    kinds = ["decisions", "settings", "trainer"]
     if all(folder.stats_file.exists() for folder in pair):
         found["statistics"] = list(_statistics(*(Document.load(f.stats_file) for f in pair)))
         kinds = ["recipes", "weights", *kinds]
@@ -84,10 +85,16 @@ def _facts(folder: RunFolder) -> dict[str, Any]:
         weights.setdefault(name, {})["weight"] = float(entry.get("weight", 1))
     for own in weights.values():
         own.setdefault("weight", 1.0)
+    settings["revisions"] = record.get("revisions")
     return {
         "datasets": recipes.keys(),
         "recipes": recipes,
         "weights": weights,
+        "decisions": {
+            name: decision.content()
+            for file in sorted(folder.path.glob(DECISIONS), reverse=True)
+            for name, decision in load_decisions(file).items()
+        },
         "settings": _without_told(settings),
         "trainer": {"commit": describe_commit(record.get("git")), "command": record.get("command")},
     }

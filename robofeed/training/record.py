@@ -20,6 +20,7 @@ from robofeed.support.files import is_locked, locked, read_document, write_json
 from robofeed.support.text import Table
 from robofeed.training.process import is_running
 
+DECISIONS = "decisions*.yaml"
 RECORD = "run.json"
 LIVING = ("preparing", "running")
 _SCHEMA = "robofeed-run"
@@ -131,6 +132,7 @@ class RunFolder:
 
     def table(self) -> Table:
         record, git = self.read(), self.read().get("git")
+        revisions = record.get("revisions", {})
         facts = {
             "folder": self.path,
             "state": self.state(),
@@ -141,6 +143,7 @@ class RunFolder:
             "started": record.get("started"),
             "resumed": len(record.get("earlier", ())) or None,
             "like": record.get("like"),
+            "Hub commits": ", ".join(f"{url} at {at}" for url, at in revisions.items()) or None,
             "exit status": record.get("status"),
             "seconds": f"{record['seconds']:,}" if "seconds" in record else None,
             "GPUs": ", ".join(record.get("gpus", ())) or None,

@@ -65,6 +65,7 @@ class Start(NamedTuple):
         root: str | None,
         resume: str | None,
         like: str | None,
+        decisions: str | None = None,
     ) -> "Start":
         if profile.frozen and not (resume or like):  # A run's own profile stands for the run.
             like = os.path.dirname(profile.frozen)
@@ -74,6 +75,11 @@ class Start(NamedTuple):
         if root or (resume and like):
             raise UsageError(
                 "`resume`, `like` and `root` each say which data to use.", fix="Give one of them."
+            )
+        if decisions:
+            raise UsageError(
+                "A run that is resumed or repeated keeps the decisions that it had.",
+                fix="Leave `decisions` out, or start a new run.",
             )
         earlier = find_run(run, profile)
         frozen = load_profile(earlier.profile_file) if earlier.profile_file.exists() else None
