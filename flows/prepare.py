@@ -7,6 +7,7 @@ if __name__ == "__main__":  # First, so that the command decides when Prefect is
 
 from robofeed.data.mixture import Mixture
 from robofeed.errors import RunFailed
+from robofeed.feed.prepared import prepare_feed
 from robofeed.flows.check_data import check_arrivals
 from robofeed.flows.compute_stats import update_statistics
 from robofeed.flows.convert_dataset import convert_dataset
@@ -25,6 +26,7 @@ def prepare(
     root: str | None = None,
     n_workers: int | None = None,
     reset: bool = False,
+    decisions: str | None = None,
 ) -> list[Finding]:
     """Do all that train does to the data, with no job and no GPU.
 
@@ -33,8 +35,9 @@ def prepare(
         root: A folder of recordings, in place of the profile's root.
         n_workers: Processes to use; by default every core.
         reset: Rebuild the buffer from nothing.
+        decisions: A file of decisions on episodes, in place of the profile's.
     """
-    mixture = Mixture(TASKS.open_profile(profile, root), n_workers)
+    mixture = Mixture(TASKS.open_profile(profile, root, decisions), n_workers)
     findings = prepare_data(mixture, profile, root, n_workers, reset=reset)
     conclude(mixture.profile, findings)
     record_data(None, mixture, n_workers)
@@ -44,7 +47,7 @@ def prepare(
 def prepare_data(
     mixture: Mixture, profile: str, root: str | None, n_workers: int | None, *, reset: bool
 ) -> list[Finding]:
-    """Run the subflows that are due, and check the result. A frozen run needs only its buffer."""
+    """Run the subflows that are due, and check the result. A frozen run needs only its feed."""
     loaded = mixture.profile
     # Each step takes time, so what follows one looks at the files again.
     if not loaded.frozen:
@@ -55,9 +58,13 @@ def prepare_data(
         if find_stale_statistics(mixture):
             update_statistics(loaded, profile, root, n_workers)
             mixture.forget()
+    if loaded.feed == "prepared":
+        prepare_feed(mixture, TASKS, n_workers)
     if loaded.feed == "buffer":
         try:
-            refill_buffer(profile, root, n_workers, once=True, reset=reset)
+            refill_buffer(
+                profile, root, n_workers, once=True, reset=reset, decisions=loaded.decisions
+            )
         except RunFailed as failure:
             if (
                 failure.result is None

@@ -1,7 +1,7 @@
 """Convert a dataset into its store: in parallel, only what is new, and safe to kill."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from robofeed.formats.store.manifest import Shard
 from robofeed.formats.store.writer import StoreEditor, open_store
 from robofeed.images import frames
 from robofeed.images.recoding import JPEG_QUALITY, Frames
-from robofeed.support.columns import numbers, positions
+from robofeed.support.columns import Numbers, numbers, positions
 from robofeed.support.text import byte_size, counted
 from robofeed.support.workers import Progress, cut_into_batches
 
@@ -112,10 +112,23 @@ def _write(
     copying = not decoded and work > 4 * len(new) * pipeline.EPISODE_OVERHEAD_BYTES
     if copying and n_workers is None:  # A worker that reads, writes and syncs keeps two cores busy.
         workers = max(1, workers // 2)
-    limit = min(pipeline.SHARD_BYTES, max(pipeline.SMALLEST_SHARD_BYTES, work / (4 * workers)))
-    cuts = cut_into_batches(weights, limit)
+    job = partial(_write_shard, editor.drafts, editor.frames)
+    write_shards(editor, new, job, weights, workers, progress)
+
+
+def write_shards(
+    editor: StoreEditor,
+    new: EpisodeTable,
+    job: Callable[[Batch], tuple[Shard, list[Copied]] | None],
+    weights: Numbers,
+    workers: int,
+    progress: Progress | None,
+) -> None:
+    """Cut episodes into batches by their weights in bytes, and add the shard that each gives."""
+    share = weights.sum() / (4 * workers)
+    limit = min(pipeline.SHARD_BYTES, max(pipeline.SMALLEST_SHARD_BYTES, share))
+    cuts, faults = cut_into_batches(weights, limit), Faults()
     batches = (Batch(list(new.refs(new.rows[cut])), collect=(RobofeedError,)) for cut in cuts)
-    job, faults = partial(_write_shard, editor.drafts, editor.frames), Faults()
     for _, result in run_batches(job, batches, len(new), min(workers, len(cuts)), progress):
         faults |= result.faults
         if result.value:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from robofeed.data.discovery import find_recordings
 from robofeed.data.frozen import verify
+from robofeed.data.prepared import PreparedSpec
 from robofeed.data.spec import DatasetSpec, warn_of_typos
 from robofeed.data.stores import Stores
 from robofeed.errors import RobofeedError
@@ -37,7 +38,9 @@ class Mixture:
 
     @cached_property
     def fed(self) -> list[DatasetSpec]:
-        """What a loader reads now: as `datasets`, less what is not converted yet."""
+        """What a loader reads now: as `datasets`, less what a store does not have yet."""
+        if self.profile.feed == "prepared":
+            return list(map(PreparedSpec.over, self.datasets))
         if self.profile.feed != "store":
             return self.datasets
         if self.profile.frozen:

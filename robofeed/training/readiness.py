@@ -6,12 +6,14 @@ from robofeed.feed.buffer.manifest import MANIFEST as BUFFER_MANIFEST
 from robofeed.feed.buffer.manifest import Manifest as BufferManifest
 from robofeed.feed.buffer.provenance import count_outdated
 from robofeed.feed.buffer.status import buffer_status
+from robofeed.feed.prepared import estimate_feed
+from robofeed.feed.prepared_size import beyond_memory
 from robofeed.feed.source import open_source
 from robofeed.hardware.findings import Finding
 from robofeed.profile import Profile
 from robofeed.stats.document import Document
 from robofeed.stats.freshness import why_outdated
-from robofeed.support.text import counted
+from robofeed.support.text import byte_size, counted
 
 
 def check_dataset(profile: Profile, spec: DatasetSpec, n_workers: int | None = None) -> Finding:
@@ -50,6 +52,8 @@ def check_feed(profile: Profile, *, prepared: bool, mixture: Mixture | None = No
             seen = f"episodes of {', '.join(behind)} are not converted"
             return _unprepared("store", seen, "robofeed convert", prepared)
         return Finding("store", "pass", "every episode is converted")
+    if profile.feed == "prepared":
+        return _check_prepared(profile, mixture, prepared)
     if profile.feed == "source":
         return Finding("feed", "pass", "the job reads the recordings themselves")
     folder = profile.buffer_folder
@@ -71,6 +75,19 @@ def check_feed(profile: Profile, *, prepared: bool, mixture: Mixture | None = No
     if status.clean < profile.buffer.min_fill * status.slots:
         return _unprepared("buffer", seen, "robofeed refill", prepared)
     return Finding("buffer", "pass", seen)
+
+
+def _check_prepared(profile: Profile, mixture: Mixture, prepared: bool) -> Finding:
+    estimate = estimate_feed(mixture)
+    size = byte_size(estimate.size)
+    if episodes := sum(work.episodes for work in estimate.work):
+        seen = f"it lacks {counted(episodes, 'episode')}, and will take about {size} in all"
+        if prepared and any(work.reused for work in estimate.work):  # They came meanwhile.
+            return Finding("prepared", "warn", seen, "The job reads those from the recordings.")
+        return _unprepared("prepared", seen, "robofeed prepare", prepared)
+    if warning := beyond_memory(profile, estimate):
+        return Finding("prepared", "warn", *warning)
+    return Finding("prepared", "pass", f"every episode is prepared, in {size}")
 
 
 def _unprepared(check: str, seen: str, command: str, prepared: bool) -> Finding:

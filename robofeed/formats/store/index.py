@@ -40,6 +40,7 @@ CACHE = "index/episodes.arrow"
 _CACHE_MAGIC = b"robofeed-store-cache 1\n"
 _READ = {"id": pa.string(), "steps": pa.int64(), "splits": pa.list_(pa.string())}
 _READ |= {"part": pa.string(), "description": pa.list_(pa.int64())}
+_NO_EPISODES = b'{"episodes":[]}'
 _HISTORY = ("fingerprint", "hint", "digest")
 """The columns that only a conversion needs."""
 _log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ class StoreIndex:
             shard = moved[numbers(known.rows["shard"])]
             kept = with_column(known.rows, "shard", shard)
             tables.append(kept if (shard >= 0).all() else kept.filter(shard >= 0))
-        rows = pa.concat_tables(tables or [_parse(b'{"episodes":[]}', 0, history)[1]])
+        rows = pa.concat_tables(tables or [_parse(_NO_EPISODES, 0, history)[1]])
         del tables, known
         if (renamed := _renamed(rows, manifest)) is not None:
             rows, is_sorted = with_column(rows, "id", renamed), False
@@ -105,6 +106,10 @@ class StoreIndex:
             rows = with_column(rows, "file", rows["id"])
         pa.default_memory_pool().release_unused()
         return cls(store, tuple(manifest.shards), blocks, rows)
+
+    @classmethod
+    def empty(cls, store: Path) -> "StoreIndex":
+        return cls(store, (), (), _parse(_NO_EPISODES, 0, history=True)[1])
 
     def live(self, manifest: Manifest, shards: int | None = None) -> Mask:
         """Mark each id's newest copy in the first `shards` shards, unless it has been dropped."""

@@ -31,8 +31,15 @@ class Damaged(Exception):
 class Items(ABC):
     """An episode's values. It has no reference to the recording, which avoids a cycle."""
 
-    def __init__(self, id: str, handle: Handle[CachedByteFile], size: int, place: Place) -> None:
-        self._id, self._handle, self._size, self._place = id, handle, size, place
+    def __init__(
+        self,
+        id: str,
+        handle: Handle[CachedByteFile],
+        size: int,
+        place: Place,
+        fix: str = RESTORE_FIX,
+    ) -> None:
+        self._id, self._handle, self._size, self._place, self._fix = id, handle, size, place, fix
 
     @abstractmethod
     def description(self) -> bytes:
@@ -59,7 +66,7 @@ class Items(ABC):
 
     def damage(self, what: str) -> DataError:
         where = f"{self._handle.file.path}, episode {self._id}"
-        fault = DataError(f"{where}: {what} does not match its checksum.", fix=RESTORE_FIX)
+        fault = DataError(f"{where}: {what} does not match its checksum.", fix=self._fix)
         return marked(fault, "checksum")
 
     def _file(self) -> CachedByteFile:
@@ -67,7 +74,7 @@ class Items(ABC):
         if file.size != self._size:
             file.check_fetched()
             cause = "missing" if file.size < 0 else f"{file.size:,} bytes, not {self._size:,}"
-            raise DataError(f"{file.path}: this shard is {cause}.", fix=RESTORE_FIX)
+            raise DataError(f"{file.path}: this shard is {cause}.", fix=self._fix)
         return self._handle.get()
 
     def _read(self, offset: int, size: int) -> bytes:

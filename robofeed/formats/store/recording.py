@@ -38,7 +38,7 @@ class ShardReader:
     blocks: Blocks | None = None
     """Only a shard of version 1 has them."""
     link: Link | None = None
-    """The episode's source, which has what the store lacks."""
+    """In a `link` store, the episode's source."""
     names: ShardNames | None = None
 
     def __call__(self, part: Part, entry: Entry) -> Recording:
@@ -56,6 +56,7 @@ class StoredRecording(Recording):
     def __init__(self, part: Part, entry: Entry, reader: ShardReader) -> None:
         super().__init__(part, entry)
         self._reader = reader
+        self._link = reader.link
         self._items = reader.items(part, entry)
         self._locations: dict[str, Array] = {}
         self._videos: dict[str, EpisodeVideo] = {}
@@ -162,10 +163,9 @@ class StoredRecording(Recording):
 
     @cached_property
     def _linked(self) -> Recording:
-        link = self._reader.link
-        if link is None:
+        if self._link is None:
             raise self.fault("the file that holds its frames has changed or gone", LINK_FIX)
-        return link.open()
+        return self._link.open()
 
     def _frame(self, key: str, camera: Camera, row: int) -> Frame:
         """Read from the camera that the description has under `key`."""

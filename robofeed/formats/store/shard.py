@@ -7,6 +7,7 @@ zeros, and filled in once the database is closed.
 """
 
 import hashlib
+import mmap
 import os
 from array import array
 from collections.abc import Callable, Sequence
@@ -25,9 +26,16 @@ from robofeed.support.files import sync
 TRANSACTION_BYTES = 4 << 20
 _PACKET_RUN_BYTES = 256 << 10
 """Packets share a value, as LMDB would round each up to whole pages."""
+_KEY_BYTES = 128
 _LONGEST_NAME = 400  # LMDB's keys have at most 511 bytes.
 
 Put = Callable[[bytes, bytes], None]
+
+
+def stored_size(size: int) -> int:
+    """Estimate what a value of this size takes in a shard, with its key and its offset."""
+    pages = -(-(size + 16) // mmap.PAGESIZE) * mmap.PAGESIZE
+    return _KEY_BYTES + (pages if size > mmap.PAGESIZE // 2 else 2 * size)
 
 
 class SealedShard(NamedTuple):

@@ -81,7 +81,7 @@ def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
     if not (count := recording.frame_count(camera)):
         return None
     if isinstance(recording, _HasPackets):
-        return EpisodeVideo(*recording.packets(camera), camera)
+        return _without_container(recording, camera)
     first, last = recording.frame(camera, 0), recording.frame(camera, count - 1)
     try:
         if isinstance(recording, VlaRecording):
@@ -98,6 +98,16 @@ def find_video(recording: Recording, camera: Camera) -> EpisodeVideo | None:
         return video if same and np.array_equal(video.pixels(count - 1), last) else None
     except BadVideo:
         return None  # The caller then decodes each frame, and the reader reports any damage.
+
+
+def _without_container(recording: _HasPackets, camera: Camera) -> EpisodeVideo | None:
+    read, index, shown = recording.packets(camera)
+    video = EpisodeVideo(read, replace(index, order=None, keyframes=set()), shown, camera)
+    try:
+        video.pixels(0)  # Finds the order of the packets, and the keyframes.
+    except BadVideo:
+        return None
+    return video
 
 
 def _stream(camera: Camera) -> tuple[str, int, int]:

@@ -181,7 +181,7 @@ def open_store(
                 f"{store}: this store was made with `{own}`, not `{asked}`.",
                 fix="Leave those flags out to add to it, or convert into a new folder.",
             )
-        _check_shards(store, manifest)
+        check_shards(store, manifest)
         _commit(store, manifest)
         with drafts_in(local) as drafts:
             yield StoreEditor(store, manifest, drafts, confirm)
@@ -202,7 +202,7 @@ def _alone(store: Path, scratch: Path | None) -> Iterator[tuple[Path, Callable[[
             yield local, lambda: None
 
 
-def _check_shards(store: Path, manifest: Manifest) -> None:
+def check_shards(store: Path, manifest: Manifest) -> None:
     for shard in manifest.shards:
         file = store / shard.data_file
         if not file.exists() or file.stat().st_size != shard.size:

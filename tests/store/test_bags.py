@@ -1,0 +1,42 @@
+"""A stored bag keeps each topic's own times, so it is read on any clock."""
+
+import numpy as np
+import pytest
+
+from robofeed import open_dataset
+from tests.store.helpers import store_of
+from tests.support import bags
+
+ACTION = {"action": {"key": "/arm/command.cmd"}}
+
+
+@pytest.mark.parametrize(
+    ("clock", "first", "hz"),
+    [({}, 0, 10), ({"rate": 25}, 0, 25), ({"topic": "/joint_states"}, 0.01, 100)],
+)
+def test_another_clock_needs_no_second_conversion(tmp_path, clock, first, hz):
+    bags.write_dataset(data := tmp_path / "data", ("ros1", "plain-lz4"), steps=5)
+    store_of(data, tmp_path / "store", verify=True)
+    assert store_of(data, tmp_path / "store").converted == 0
+    recipe = {**ACTION, "clock": clock}
+    stored, recorded = open_dataset(tmp_path / "store", recipe), open_dataset(data, recipe)
+    assert stored.table()["steps"] == recorded.table()["steps"]
+    for ours, theirs in zip(stored, recorded, strict=True):
+        # A joint's value is the time of its message.
+        np.testing.assert_allclose(ours.state[:, 0], first + np.arange(len(ours)) / hz, atol=1e-9)
+        np.testing.assert_array_equal(ours.action, theirs.action)
+        np.testing.assert_array_equal(ours.times(bags.CAMERA), theirs.times(bags.CAMERA))
+        (camera,) = ours.cameras
+        np.testing.assert_array_equal(ours.frame(camera, -1), theirs.frame(camera, -1))
+
+
+def test_the_same_values_at_other_times_are_another_recording(tmp_path):
+    def record(late):
+        times = [bags.START + (10 * n + late * (n == 3)) * bags.MS for n in range(9)]
+        messages = [bags.joints(time, [n, 1, 2]) for n, time in enumerate(times)]
+        bags.write(tmp_path / "data/take", messages, "plain")
+        return store_of(tmp_path / "data", tmp_path / "store").converted
+
+    assert [record(0), record(0), record(4)] == [1, 0, 1]
+    (episode,) = open_dataset(tmp_path / "store")
+    assert np.diff(episode.times("/joint_states.position"))[2] == pytest.approx(0.014, abs=1e-6)
