@@ -74,12 +74,3 @@ class Shape:
 
     def record(self) -> dict[str, Any]:
         return {**asdict(self), "blanks": {role: list(b) for role, b in self.blanks.items()}}
-
-
-def deliver(
-    sample: Sample, shape: Shape, draw: int, image_size: tuple[int, int] | None
-) -> dict[str, Any]:
-    """Decode a sample into the dict that a trainer receives, with NumPy arrays in it."""
-    from robofeed.feed.batch import SampleDecoder
-
-    return SampleDecoder(shape, image_size).decode(sample, draw)

@@ -1,7 +1,7 @@
 """Cut the windows of one episode."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +10,12 @@ from robofeed.data.reader import EpisodeReader
 from robofeed.feed.sample import Sample, UnreadFrames
 from robofeed.formats.base import Recording
 from robofeed.images import frames
-from robofeed.images.frames import Array, Camera, Frame
+from robofeed.images.frames import Array, Frame
 from robofeed.profile import SampleSettings
 from robofeed.recipes.columns import check_rows
 from robofeed.transforms.episodes import action_chunks
 
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-def sampled_cameras(episode: EpisodeReader) -> Mapping[str, Camera]:
-    """Give the cameras that go into samples: those that the recipe maps, or all but depth."""
-    chosen = episode.recipe.cameras is not None
-    return {role: camera for role, camera in episode.roles.items() if chosen or not camera.depth}
 
 
 class EpisodeArrays:
@@ -39,7 +33,7 @@ class EpisodeArrays:
         self._state = _checked(episode, state.values, narrow=not exact)
         self._action = _checked(episode, action.values, narrow=not exact)
         self._extras = {key: _read_extra(episode, key) for key in settings.extras}
-        cameras = sampled_cameras(episode) if settings.image_history else {}
+        cameras = episode.sampled_cameras if settings.image_history else {}
         self._rows = {role: _compact(episode.camera_rows(c)) for role, c in cameras.items()}
         self._bounds = [0, *episode.timeline.cuts.tolist(), len(episode)]
         self._instructions = episode.changing_instructions

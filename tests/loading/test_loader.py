@@ -15,9 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
-from robofeed import DataError, PassingFault, UsageError
-from robofeed.feed.loader import Loader
-from robofeed.feed.samples import Samples
+from robofeed import DataError, Loader, PassingFault, Samples, UsageError
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import read_card
 from tests.support.mixtures import write_profile

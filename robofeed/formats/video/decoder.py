@@ -64,7 +64,8 @@ class Decoder(Generic[Source]):
                 options = {**one_thread(), **(_to_rgb(frame) if format == "rgb24" else {})}
                 converted = self._reformatter.reformat(frame, format=format, **options)
                 turns = _quarter_turns(frame) if isinstance(self.source, ContainerSource) else 0
-                return np.rot90(converted.to_ndarray(), turns).copy()
+                pixels = np.rot90(converted.to_ndarray(), turns)
+                return pixels.copy() if converted is frame else np.ascontiguousarray(pixels)
             except BaseException:
                 self._recent.clear()  # So that the next read seeks.
                 raise
