@@ -12,7 +12,7 @@ from robofeed.errors import DataError
 from robofeed.feed.sample import Shape
 from robofeed.images.frames import Array
 from robofeed.stats.document import Document
-from robofeed.stats.freshness import why_foreign, why_stale
+from robofeed.stats.freshness import why_foreign, why_other_actions, why_stale
 from robofeed.stats.normalizer import Method, Normalizer
 from robofeed.support.remote.paths import as_path
 
@@ -52,12 +52,9 @@ def load_scaling(mixture: Mixture, method: Normalize, shape: Shape) -> Scaling |
     if not file.exists():
         raise DataError(f"{file}: there are no statistics to normalise by.", fix=fix)
     document = Document.load(file)
-    if any(statistics.about["options"]["delta"] for statistics in document.datasets.values()):
-        raise DataError(
-            f"{file}: these statistics are of delta actions, and samples hold actions as they are.",
-            fix="Compute them without `--delta`, or use `robofeed.Normalizer` in a transform.",
-        )
     for name, statistics in document.datasets.items():
+        if reason := why_other_actions(profile.sample, statistics):
+            raise DataError(f"{file}: these statistics do not fit: {reason}.", fix=fix)
         if statistics.about["sampled_from"] or statistics.about["skipped"]:
             _log.warning("%s: the statistics of %s are not of every episode.", file, name)
     try:

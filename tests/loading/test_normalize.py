@@ -86,7 +86,7 @@ def test_statistics_that_are_absent_stale_or_of_deltas_are_refused(lab):
     with pytest.raises(DataError, match="stale: the episodes of arm have changed"):
         MixtureDataset(file, normalize="mean_std")
     compute_profile_stats(file, delta=True)
-    with pytest.raises(DataError, match="of delta actions"):
+    with pytest.raises(DataError, match="they are of `--delta`"):
         MixtureDataset(file, normalize="mean_std")
     stats.unlink()
     with pytest.raises(DataError, match="robofeed stats"):

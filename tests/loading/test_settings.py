@@ -165,8 +165,8 @@ def test_the_profile_normalises_relative_actions_by_their_own_statistics(tmp_pat
         Samples(file)
     compute_profile_stats(file)
     scaled, plain = (next(iter(Loader(file, 21, 0, normalize=n))) for n in (None, False))
-    real = plain["action"][plain["action_time_mask"]].astype(float)
-    wanted = (plain["action"] - real.mean(axis=0)) / real.std(axis=0)
+    rows = plain["action"].reshape(-1, 3).astype(float)
+    wanted = (plain["action"] - rows.mean(axis=0)) / rows.std(axis=0)
     np.testing.assert_allclose(scaled["action"], wanted, atol=1e-5)
 
 
