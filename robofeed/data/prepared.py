@@ -4,8 +4,8 @@ import fcntl
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ READERS = ".readers"
 PREPARE_FIX = "Run `robofeed prepare` with this profile."
 _VERSION = 1
 """Raise it whenever decoding or resizing gives other pixels."""
+_LACKS = "%s: the prepared feed lacks %s. Reading the recordings instead is slower. %s"
 _log = logging.getLogger(__name__)
 
 
@@ -107,13 +108,14 @@ class PreparedStore:
         if not (folder / READERS).exists():
             return cls.empty(folder, finish)
         try:
-            manifest = Manifest.read(folder, unpublished=True)
-            check_shards(folder, manifest)
-            index = StoreIndex.read(folder, manifest)
+            with closing(_ReadLock(folder / READERS)):  # Or a shard just deleted would be damage.
+                manifest = Manifest.read(folder, unpublished=True)
+                check_shards(folder, manifest)
+                index = StoreIndex.read(folder, manifest)
+                shards = [File.at(folder / shard.data_file) for shard in index.shards]
         except (DataError, FileNotFoundError) as error:
             fault = explain_os_error(error) if isinstance(error, OSError) else error
             raise DamagedFeed(fault.message, fix=PREPARE_FIX) from None
-        shards = [File.at(folder / shard.data_file) for shard in index.shards]
         return cls(finish, index, index.live(manifest), shards)
 
     @classmethod
@@ -187,12 +189,9 @@ class PreparedSpec(DatasetSpec):
                 if store.live.any():
                     cause = "it was prepared from other recordings, or with other settings"
                 raise DataError(f"{folder}: {cause}.", fix=PREPARE_FIX)
-            _log.warning(
-                "%s: the prepared feed lacks %s, so loading is slower: %s read from the "
-                "recordings. %s",
-                *(self.name, counted(missing, f"{side} episode")),
-                *("it is" if missing == 1 else "they are", PREPARE_FIX),
-            )
+            if side not in (warned := vars(self).setdefault("warned_of", set())):
+                warned.add(side)
+                _log.warning(_LACKS, self.name, counted(missing, f"{side} episode"), PREPARE_FIX)
         return store.feeding(table, found, lock)
 
 
@@ -208,9 +207,12 @@ class _ReadLock:
     def __reduce__(self) -> tuple[Any, ...]:
         return _ReadLock, (self._file,)
 
-    def __del__(self, close: Any = os.close) -> None:
+    def close(self, _close: Callable[[int], None] = os.close) -> None:
         if self._descriptor >= 0:
-            close(self._descriptor)
+            _close(self._descriptor)
+            self._descriptor = -1
+
+    __del__ = close
 
 
 @contextmanager

@@ -10,9 +10,19 @@ from robofeed.data.changes import Comparison, Move, Status
 from robofeed.data.selection import Selection, is_link, is_retained, select
 from robofeed.data.spec import DatasetSpec
 from robofeed.data.table import EpisodeTable, ReadOptions, mark_derived
+from robofeed.formats.bags import BagFormat
 from robofeed.formats.base import original_id
 from robofeed.recipes.model import Recipe
-from robofeed.support.columns import Mask, Numbers, is_among, numbers, positions, text_column, texts
+from robofeed.support.columns import (
+    Mask,
+    Numbers,
+    is_among,
+    numbers,
+    positions,
+    text_column,
+    texts,
+    to_arrow,
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ def plan_update(
     mended_file = np.isin(files, files[moved | (status == Status.SAME) | (status == Status.MENDED)])
     disposable = _is_one_retake(found, files, mended_file, hidden, old) if at_stake.any() else old
     disposable = disposable | replace_all | found.manifest.linked | vanished & mended_file
-    disposable |= _is_regrouped(found, vanished)
+    disposable |= _is_regrouped(found, vanished) | _is_split_anew(found, at_stake)
     replaced |= at_stake & disposable
     rows = np.flatnonzero(at_stake & ~disposable)
     ids = texts(stored["id"].take(rows))
@@ -140,3 +150,19 @@ def _is_regrouped(found: Comparison, vanished: Mask) -> Mask:
         then = found.index.rows["fingerprint"].take(found.index_rows[rows])
         regrouped[rows] = positions(then, now) >= 0
     return regrouped
+
+
+def _is_split_anew(found: Comparison, at_stake: Mask) -> Mask:
+    """Mark the copies from a bag that is unchanged, and is now read with other settings."""
+    rows, anew = np.flatnonzero(at_stake), np.zeros(len(at_stake), bool)
+    if len(rows) and found.source.format == BagFormat.name:
+        # A bag's fingerprint is that of its files, and then a digest of any settings.
+        now = {
+            to_arrow(ref.part._replace(digest="").fingerprint): to_arrow(ref.part.fingerprint)
+            for ref in found.source
+        }
+        anew[rows] = [
+            (now.get(then) or now.get(then.rpartition(" ")[0], then)) != then
+            for then in found.history("fingerprint", rows)
+        ]
+    return anew

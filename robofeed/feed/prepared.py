@@ -11,16 +11,17 @@ from robofeed.convert import pipeline
 from robofeed.convert.pipeline import Conversion
 from robofeed.convert.store import write_shards
 from robofeed.data.mixture import Mixture, relisting_on_fault
-from robofeed.data.prepared import READERS, Finish, without_readers
+from robofeed.data.prepared import READERS, DamagedFeed, Finish, PreparedStore, without_readers
 from robofeed.data.runner import Runner
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import UsageError
 from robofeed.feed.prepared_episodes import prepare_episodes
 from robofeed.feed.prepared_size import Estimate, Work, check_room, plan_work
 from robofeed.formats.store.manifest import MANIFEST
-from robofeed.formats.store.writer import StoreEditor, open_store
+from robofeed.formats.store.writer import LOCK, StoreEditor, open_store
 from robofeed.profile import Profile
 from robofeed.support.columns import Mask, numbers, texts
+from robofeed.support.files import locked
 from robofeed.support.text import counted
 from robofeed.support.workers import Progress, count_workers
 
@@ -89,12 +90,7 @@ def _editing(
     """Lock a prepared feed. It is only a cache, so a damaged one is started again."""
     pipeline.check_outside(folder, spec.path)
     if damaged:
-        _log.warning("%s is damaged, and is prepared again.", folder)
-        (folder / MANIFEST).unlink(missing_ok=True)
-        for name in ("index", "shards"):
-            if (folder / name).exists():
-                shutil.rmtree(folder / name)
-        (folder / READERS).unlink()
+        _clear_if_damaged(folder, finish)
     with open_store(folder, str(spec.path), spec.table.format, {}, None) as editor:
         if editor.manifest.shards and not (folder / READERS).exists():
             raise UsageError(
@@ -104,6 +100,19 @@ def _editing(
         (folder / READERS).touch()
         vars(editor.manifest).update(source=str(spec.path), frames=finish.frames.record())
         yield editor
+
+
+def _clear_if_damaged(folder: Path, finish: Finish) -> None:
+    with locked(folder / LOCK, busy=f"{folder}: another run is preparing it."):
+        try:
+            PreparedStore.read(folder, finish)  # Another run may have made it again by now.
+        except DamagedFeed as fault:
+            _log.warning("%s The dataset is prepared again.", fault.message)
+            (folder / MANIFEST).unlink(missing_ok=True)
+            for name in ("index", "shards"):
+                if (folder / name).exists():
+                    shutil.rmtree(folder / name)
+            (folder / READERS).unlink()
 
 
 def _remove(editor: StoreEditor, unused: Mask) -> None:

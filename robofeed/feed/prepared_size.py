@@ -180,7 +180,9 @@ def _probe(finish: Finish, table: EpisodeTable) -> _Step:
 
 
 def _measure_step(finish: Finish, episode: EpisodeReader) -> _Step:
-    vectors = sum(episode.vectors(field).values.nbytes for field in FIELDS) / max(len(episode), 1)
+    steps = max(len(episode), 1)
+    vectors = sum(episode.vectors(field).values.nbytes for field in FIELDS) / steps
+    vectors *= episode.timeline.length / steps  # Arrays keep all their recorded rows.
     cameras = episode.sampled_cameras.values() if finish.has_images and len(episode) else ()
     sizes = np.full(2, vectors)
     for camera in cameras:

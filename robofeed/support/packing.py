@@ -56,13 +56,13 @@ def unpack(description: Description, data: bytes) -> Any:
         for name, values in fields.items():
             records[name] = values
         return records[()] if description["scalar"] else records
-    array = np.ndarray(description["shape"], _dtype(description["dtype"]), bytearray(data))
+    array = np.ndarray(description["shape"], plain_dtype(description["dtype"]), bytearray(data))
     return array if kind == "array" else array[()]
 
 
 def dtype_name(description: Description) -> str:
     """Name the type of a packed array without unpacking it."""
-    return _dtype(description["dtype"]).name if "dtype" in description else "object"
+    return plain_dtype(description["dtype"]).name if "dtype" in description else "object"
 
 
 def _describe(dtype: np.dtype[Any]) -> Any:
@@ -81,11 +81,11 @@ def _describe(dtype: np.dtype[Any]) -> Any:
     }
 
 
-def _dtype(described: Any) -> np.dtype[Any]:
+def plain_dtype(described: Any) -> np.dtype[Any]:
     if isinstance(described, list):
-        described = _dtype(described[0]), tuple(described[1])
+        described = plain_dtype(described[0]), tuple(described[1])
     elif isinstance(described, dict):
-        described = {**described, "formats": [_dtype(inner) for inner in described["formats"]]}
+        described = {**described, "formats": [plain_dtype(inner) for inner in described["formats"]]}
     dtype: np.dtype[Any] = np.dtype(described)
     if dtype.hasobject:
         raise ValueError("a stored type cannot hold pointers")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from robofeed import open_dataset
+from robofeed import convert_dataset, open_dataset
 from tests.store.helpers import store_of
 from tests.support import bags
 
@@ -40,3 +40,14 @@ def test_the_same_values_at_other_times_are_another_recording(tmp_path):
     assert [record(0), record(0), record(4)] == [1, 0, 1]
     (episode,) = open_dataset(tmp_path / "store")
     assert np.diff(episode.times("/joint_states.position"))[2] == pytest.approx(0.014, abs=1e-6)
+
+
+def test_a_bag_that_is_split_anew_counts_once(tmp_path):
+    for name in ("monday", "tuesday"):
+        takes = [bags.episode(4 + n, bags.START + n * (3 + n) * 10**9, len(name)) for n in range(3)]
+        bags.write(tmp_path / "data" / name, [m for take in takes for m in take], "plain")
+    for gap, count in ((None, 2), (1, 6), (4.5, 4), (None, 2)):
+        recipe = {"episodes": {"gap": gap}} if gap else {"control_hz": 10}
+        convert_dataset(tmp_path / "data", tmp_path / "store", recipe=recipe, n_workers=1)
+        stored, recorded = open_dataset(tmp_path / "store"), open_dataset(tmp_path / "data", recipe)
+        assert len(stored) == count and [*map(len, stored)] == [*map(len, recorded)]

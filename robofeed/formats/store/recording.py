@@ -24,7 +24,7 @@ from robofeed.formats.store.names import ShardNames, parse
 from robofeed.formats.video import BadVideo
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.support.handles import CachedByteFile, Handle
-from robofeed.support.packing import dtype_name, unpack
+from robofeed.support.packing import dtype_name, plain_dtype, unpack
 
 if TYPE_CHECKING:
     from robofeed.formats.store.video import EpisodeVideo
@@ -172,7 +172,7 @@ class StoredRecording(Recording):
         stored = self._description["cameras"][key]
         row = range(stored["frames"])[row]
         if "pixels" in stored:
-            pixels = np.empty(stored["pixels"]["shape"], stored["pixels"]["dtype"])
+            pixels = np.empty(stored["pixels"]["shape"], plain_dtype(stored["pixels"]["dtype"]))
             self._frame_into(key, row, pixels)
             return pixels
         if "video" in stored and (footage := self.footage(camera)):

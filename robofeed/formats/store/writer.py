@@ -27,7 +27,7 @@ from robofeed.support.files import digest, is_draft, locked, sync, user_cache
 from robofeed.support.remote.lease import leased
 from robofeed.support.remote.paths import Url, is_url
 
-_LOCK = ".lock"
+LOCK = ".lock"
 _PRUNING_ROUNDS = 64
 """Each rewrites the manifest, and needs room for copies of its share of the shards."""
 
@@ -164,7 +164,7 @@ def open_store(
     if store.exists() and not (store / MANIFEST).exists():
         entries = store.iterdir() if store.is_dir() else [store]
         # The manifest may be arriving just now, from a conversion that started with this one.
-        others = [entry for entry in entries if entry.name != _LOCK and not is_draft(entry)]
+        others = [entry for entry in entries if entry.name != LOCK and not is_draft(entry)]
         if others and not (store / MANIFEST).exists():
             raise UsageError(
                 f"{store}: this already holds something that is not a store.",
@@ -194,9 +194,9 @@ def _alone(store: Path, scratch: Path | None) -> Iterator[tuple[Path, Callable[[
     remote = is_url(store)
     local = (scratch or user_cache("uploads")) / digest(str(store)) if remote else store
     local.mkdir(parents=True, exist_ok=True)
-    with locked(local / _LOCK, busy=busy):
+    with locked(local / LOCK, busy=busy):
         if remote:
-            with leased(Url.parse(str(store / _LOCK)), busy=busy) as lease:
+            with leased(Url.parse(str(store / LOCK)), busy=busy) as lease:
                 yield local, lease.confirm
         else:
             yield local, lambda: None
