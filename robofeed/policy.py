@@ -99,7 +99,7 @@ class PolicyIO:
             )
         pixels = np.asarray(frame)
         channels = pixels.shape[2] if pixels.ndim == 3 and pixels.size else 0
-        if channels != 1 and (channels, pixels.dtype) != (3, np.uint8):
+        if channels != 1 and not (channels == 3 and pixels.dtype == np.uint8):
             raise UsageError(
                 f"The frame of '{role}' is {pixels.dtype} {list(pixels.shape)}.",
                 fix="Give one frame: RGB as uint8 [H, W, 3], or depth as [H, W, 1].",

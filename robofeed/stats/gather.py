@@ -127,7 +127,7 @@ class _Wanted:
 
     def rows(self, keys: Array) -> Array:
         at = self.keys.searchsorted(keys, sorter=self._order).clip(max=len(self.keys) - 1)
-        return self._order[at]
+        return np.asarray(self._order[at])
 
     def claim(self, keys: Array) -> Array:
         """Tell which of these episodes were still wanted."""
