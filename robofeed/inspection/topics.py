@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.data.alignment import SECOND
+from robofeed.data.alignment import SECOND, measure_rate
 from robofeed.data.reader import EpisodeReader
 from robofeed.formats.base import Recording, Stream, as_text
 from robofeed.images.frames import Array
 
-GAP_INTERVALS = 1.8
+GAP_INTERVALS = 1.75
 """An interval that is longer than this many median intervals is a gap."""
 
 _STEADY_SHARE = 0.7
@@ -141,21 +141,17 @@ def publisher_rows(stream: Stream) -> list[Array]:
 
 def measure_pace(stream: Stream, rows: Array) -> Pace | None:
     """Measure by the stamps if they always advance, as the recorder adds jitter of its own."""
-    intervals = np.diff(stream.log[rows])
-    if stream.header is not None and (stamped := np.diff(stream.header[rows])).min(initial=1) > 0:
-        intervals = stamped
-    if not intervals.any():
+    times = stream.log[rows]
+    if stream.header is not None and (np.diff(stream.header[rows]) > 0).all():
+        times = stream.header[rows]
+    if not (intervals := np.diff(times)).any():
         return None
     median = float(np.median(intervals))
-    usual = intervals[np.abs(intervals - median) <= median / 2]
-    if not median or len(usual) < max(_STEADY_SHARE * len(intervals), _FEWEST_INTERVALS):
+    usual = np.count_nonzero(np.abs(intervals - median) <= median / 2)
+    if not median or usual < max(_STEADY_SHARE * len(intervals), _FEWEST_INTERVALS):
         return Pace(SECOND / float(intervals.mean()), False, rows[:0], 0)
-    period, long = float(usual.mean()), intervals > GAP_INTERVALS * median
-    # A message that is only late is followed by a short interval, which makes up for it.
-    early = np.count_nonzero(intervals < median / 2)
-    dropped = max(int(np.rint(intervals[long] / period - 1).sum() - early), 0)
-    hz = SECOND * (len(intervals) + dropped) / float(intervals.sum())
-    return Pace(hz, True, rows[:-1][long], dropped)
+    hz, dropped = measure_rate(times)
+    return Pace(hz, True, rows[:-1][intervals > GAP_INTERVALS * median], dropped)
 
 
 def measure_clock(episode: EpisodeReader) -> ClockInfo | None:

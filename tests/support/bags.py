@@ -7,6 +7,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from robofeed.formats.base import ScanOptions
+from robofeed.formats.detect import find_dataset
 from tests.support.aloha import settle
 
 START = 1_700_000_000 * 10**9
@@ -26,6 +28,7 @@ CONTAINERS = (
     *("ros1", "ros1-bz2", "ros1-lz4", "sqlite", "sqlite-file", "sqlite-message"),
     *("mcap", "mcap-file", "mcap-storage", "plain", "plain-lz4", "plain-unchunked"),
     "plain-unindexed",
+    "plain-zstd",
 )
 """`mcap` is a ROS 2 bag's folder, and `plain` one file from the `mcap` package."""
 
@@ -174,6 +177,13 @@ def _write_plain(path, messages, variant, chunk):
             data = fields if isinstance(fields, bytes) else serialise(type, fields, False)
             writer.add_message(channels[topic], time, data, time)
         writer.finish()
+
+
+def recording(path, **options):
+    """Open the one bag at a path, as the format gives it."""
+    listing, _ = find_dataset(path).scan(ScanOptions(**options))
+    ((part, entry),) = listing.episodes(np.arange(len(listing.rows)))
+    return part.read(entry)
 
 
 def write_dataset(folder, containers=("mcap",) * 3, steps=10):

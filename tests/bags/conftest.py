@@ -1,0 +1,3 @@
+import pytest
+
+pytest.importorskip("rosbags", reason="needs the `bags` extra")
