@@ -13,6 +13,7 @@ from robofeed.errors import DataError, UsageError, suggest
 from robofeed.images.frames import Array
 from robofeed.images.resizing import ImageFit
 from robofeed.profile import load_profile
+from robofeed.recipes import rotations
 from robofeed.stats.document import Document
 from robofeed.stats.freshness import why_other_actions
 from robofeed.stats.interface import FILE, Interface, Robot
@@ -21,6 +22,7 @@ from robofeed.support.remote.paths import as_path
 from robofeed.transforms.actions import ActionChunks
 from robofeed.transforms.layout import Layout
 
+_UNSAFE = "Do not act on it. Check the robot's readings, and the policy's weights."
 _log = logging.getLogger(__name__)
 
 
@@ -84,7 +86,7 @@ class PolicyIO:
     def state(self, raw: Any) -> Array:
         """Turn states [..., D] into float32 rows of a sample's `state`."""
         layout = self._robot.state
-        values = _own_columns(raw, layout, "state")
+        values = _canonical(_own_columns(raw, layout, "state"), layout)
         spread = np.zeros((*values.shape[:-1], self._widths["state"]), np.float32)
         spread[..., layout.dimensions] = values
         if normalizer := self._normalizers.get("state"):
@@ -134,7 +136,7 @@ class PolicyIO:
         except ValueError as error:
             raise DataError(
                 f"The prediction or the state has a rotation of length zero: {error}.",
-                fix="Do not send this chunk. Check the state, and the policy's weights.",
+                fix=_UNSAFE,
             ) from None
         if np.shape(state)[-1] != robot.state.width:
             return commands
@@ -208,9 +210,21 @@ def _own_columns(given: Any, layout: Layout, what: str) -> Array:
     return values
 
 
+def _canonical(values: Array, layout: Layout) -> Array:
+    """Write each rotation as a recipe's `rotation` does: q, not −q, and angles within ±π."""
+    rows = values.reshape(-1, values.shape[-1]).copy()
+    for start, stop, _, form, key in layout.spans:
+        if form and form != "6d":  # It has only one way to write a rotation.
+            try:
+                rows[:, start:stop] = rotations.convert(rows[:, start:stop], form, form)
+            except ValueError as error:
+                raise DataError(f"In the state's '{key}', {error}.", fix=_UNSAFE) from None
+    return rows.reshape(values.shape)
+
+
 def _finite(given: Any, what: str) -> Array:
     values = np.asarray(given, np.float64)
     if not np.isfinite(values).all():
         at = np.argwhere(~np.isfinite(values))[0].tolist()
-        raise DataError(f"The {what} is {values[tuple(at)]} at {at}.", fix="Do not act on it.")
+        raise DataError(f"The {what} is {values[tuple(at)]} at {at}.", fix=_UNSAFE)
     return values

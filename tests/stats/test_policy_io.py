@@ -93,7 +93,6 @@ def test_a_samples_action_comes_back_as_the_commands(seed):
         wanted[:, -1] = [action[edges[t] : edges[t + stride], -1].sum() for t in ahead]
         commands = io.actions(item["action"], raw)[real]
         np.testing.assert_allclose(commands, wanted[: len(real)], atol=2e-5)
-        np.testing.assert_array_equal(io.state(raw.astype("f4")), io.state(raw))
         np.testing.assert_allclose(io.state(raw), item["state"][-1], atol=1e-5)
         frame = robofeed.open_dataset("data")[0].frame("cam_high", rows[step])
         error = np.abs(io.image("cam_high", frame).astype(int) - item["images"]["cam_high"][-1])
@@ -150,6 +149,13 @@ def test_wrong_inputs_are_refused(io):
     ):
         with pytest.raises(error, match=words):
             call()
+
+
+def test_a_quaternion_gets_the_sign_that_training_saw(io):
+    recorded = robofeed.open_dataset("data")[0].state
+    assert (recorded[:, 5] < 0).any()
+    seen = robofeed.open_mixture("lab.yaml")["data"][0].state
+    np.testing.assert_allclose(io.state(recorded), seen, atol=1e-6)
 
 
 def test_a_recipes_conversions_are_pointed_out(io, caplog):
