@@ -32,6 +32,7 @@ def convert_dataset(
     cluster: str | None = None,
     replace: bool = False,
     append: bool = False,
+    decisions: str | None = None,
 ) -> list[Conversion]:
     """Convert each dataset into its LMDB store, store/NAME, or into another format.
 
@@ -46,7 +47,7 @@ def convert_dataset(
         format: The format to look for in source; by default it is detected.
         merge: Further recordings for the destination of source.
         to: store, hdf5, rlds, lerobot, lerobot-v2.1, vla, step-lmdb or zarr.
-        frames: keep, lossless, jpeg, link, av1 or h264; by default as the store has them.
+        frames: keep, raw, lossless, jpeg, link, av1 or h264; by default as the store has them.
         quality: Of jpeg, av1 or h264, from 1 to 100.
         resize: The size to store every frame at, as HEIGHTxWIDTH.
         verify: Compare every value with the source.
@@ -55,5 +56,6 @@ def convert_dataset(
         cluster: The address of a Dask scheduler, in place of the profile's cluster.
         replace: Let new recordings replace stored episodes of the same name.
         append: Add the new episodes to a LeRobot export.
+        decisions: A file of decisions on episodes, in place of the profile's. A store ignores it.
     """
     return run_conversion(ConvertRequest.of(locals()), TASKS)
