@@ -112,20 +112,18 @@ class _FrameStack:
 
     def fill(self, row: int, sample: Sample) -> None:
         self.masks[row], self.sizes[row] = False, (0, 0)
-        if not (history := sample.frames.get(self._role)):
+        if not (count := len(history := sample.frames.get(self._role, ()))):
             return
-        camera, size, fit = (
-            sample.cameras[self._role],
-            self._decoder.image_size,
-            self._decoder.image_fit,
-        )
+        camera = sample.cameras[self._role]
+        size, fit = self._decoder.image_size, self._decoder.image_fit
         if self._pixels is None:
             self._pixels = self._new(*(size or (camera.height, camera.width)), *self._blank[2:])
         stack = self._pixels[row]
-        first = len(stack) - len(history)
-        for index in range(len(history)):
+        first = len(stack) - count
+        unread = history if type(history) is UnreadFrames else None
+        for index in range(count):
             pixels = room = stack[first + index]
-            if not (isinstance(history, UnreadFrames) and history.read_into(index, room)):
+            if unread is None or not unread.read_into(index, room):
                 frame = history[index]
                 try:
                     pixels = frames.decode(frame, camera, size, out=room, fit=fit)
@@ -149,7 +147,9 @@ class _FrameStack:
             if size == (0, 0):
                 self._pixels[row] = 0
         height, width = map(max, zip(*self.sizes, strict=True))
-        return np.ascontiguousarray(self._pixels[:, :, :height, :width])
+        if (height, width) == self._pixels.shape[2:4]:
+            return self._pixels
+        return self._pixels[:, :, :height, :width].copy()
 
     def _place(self, row: int, index: int, pixels: Array, sample: Sample) -> Array:
         """Copy a frame in, making room for it if need be, and return the row."""

@@ -123,7 +123,7 @@ class Loader:
     def _batch(self, number: int) -> Any:
         if not self._n_workers:
             return self._source.batch(number, recycled)
-        if not self._pool:
+        if not (self._pool and self._pool.is_ours):
             workers = min(self._n_workers, self._batches or self._n_workers)
             self._pool = BatchPool(self._source, workers)
             self._end_pool = weakref.finalize(self, self._pool.close)

@@ -179,6 +179,11 @@ class BatchPool:
         for worker in self._workers:  # Only now, so that they all start at the same time.
             worker.brief(pickled)
 
+    @property
+    def is_ours(self) -> bool:
+        """False after a fork, where the workers are still the parent's."""
+        return os.getpid() == self._owner
+
     def batch(self, number: int, stop: float) -> Any:
         """Give a batch, and have those after it made, up to `stop`."""
         asked = self._asked
@@ -192,7 +197,7 @@ class BatchPool:
         return batch
 
     def close(self) -> None:
-        if os.getpid() == self._owner:  # A forked copy leaves them to their parent.
+        if self.is_ours:
             for worker in self._workers:
                 worker.dismiss()
             deadline = time.monotonic() + _GRACE_SECONDS

@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Hashable
 from typing import Any, Generic, TypeVar
 
 from robofeed.data.reader import EpisodeReader
+from robofeed.formats.lerobot.recording import LeRobotRecording
 from robofeed.formats.store.recording import StoredRecording
-from robofeed.images.frames import LOSSLESS, Camera
+from robofeed.images.frames import LOSSLESS, Camera, is_video
 
 Kept = TypeVar("Kept")
 
@@ -73,8 +74,12 @@ class RecentEpisodes(Generic[Kept]):
 def open_bytes(episode: EpisodeReader, cameras: Collection[Camera]) -> int:
     """Estimate the memory that an open recording holds once these cameras have been read."""
     recording = episode.recording
-    light = (*_ONE_BY_ONE, "raw") if isinstance(recording, StoredRecording) else _ONE_BY_ONE
-    if recording.streams or any(camera.codec not in light for camera in cameras):
-        # It may hold a decoder, a bag's messages, or many raw frames that came together.
+    if isinstance(recording, StoredRecording):
+        heavy = any(map(is_video, cameras))
+    elif isinstance(recording, LeRobotRecording):
+        heavy = False  # Its decoders belong to the files, and `Handle` bounds those.
+    else:
+        heavy = bool(recording.streams) or any(c.codec not in _ONE_BY_ONE for c in cameras)
+    if heavy:  # It may hold a decoder, a bag's messages, or many raw frames that came together.
         return _OPEN_BYTES // _FEW
     return _EPISODE_BYTES + _FRAME_BYTES * len(cameras) * recording.steps

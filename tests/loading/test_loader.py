@@ -57,6 +57,7 @@ def test_a_batch_holds_the_samples_of_its_indices_for_as_long_as_it_is_kept(prof
     samples, before = Samples(profile), workers_of()
     with Loader(profile, 6, workers) as loader:
         kept = list(islice(loader, 12))  # More than the workers have blocks for.
+        assert not kept[0]["images"]["top"].flags.owndata  # It was not copied on arrival.
         corners = [batch["images"]["top"][:, 1] for batch in islice(loader, 12)]
         assert draws(loader, 12) == list(range(144, 216))
         assert len(workers_of()) == len(before) + workers
