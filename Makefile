@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 LOWEST := .venv-lowest
 
-.PHONY: demo install test test-quick test-install test-lowest lint schemas bench
+.PHONY: demo install test test-quick test-install test-lowest test-peers lint schemas bench
 
 demo: $(INSTALLED)
 	$(BIN)/robofeed demo
@@ -36,6 +36,10 @@ endif
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/floors.txt --editable . --group dev
 	$(LOWEST)/bin/pytest -n 2 --dist worksteal -k 'not import_contracts' $(TESTS)
+
+# OPENPI and GR00T are the paths of your checkouts. ONLY is a pattern for the checks' names.
+test-peers: $(INSTALLED)
+	$(BIN)/python -m tests.peers $(if $(ONLY),'$(ONLY)') $(if $(OPENPI),--openpi $(OPENPI)) $(if $(GR00T),--gr00t $(GR00T))
 
 schemas: $(INSTALLED)
 	$(BIN)/python -m robofeed.profile.schemas

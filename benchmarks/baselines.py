@@ -6,22 +6,19 @@ They leave out those scripts' padding, masks and locks, and so are faster than t
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from benchmarks.workloads import ALOHA_CAMERAS, JACO_RECIPE
+from benchmarks.workloads import JACO_RECIPE
 from robofeed.images.frames import Array
 
-ACT = "ACT's way"
 RDT = "RDT's way"
-
-Draw = Callable[[], object]
 
 _CHUNK, _WIDTH = 64, 128
 
@@ -57,45 +54,6 @@ def rdt_fill(source: Path, target: Path, count: int) -> tuple[float, float]:
     written = list(target.glob("*.npz"))
     spent, size = time.process_time() - started, sum(map(os.path.getsize, written))
     return spent / len(written), size / len(written)
-
-
-def rdt_hdf5_draw(source: Path) -> Draw:
-    """Open a file for each sample, and decode two frames of each camera with OpenCV."""
-    import cv2
-
-    files, rng = cycle(sorted(source.glob("*.hdf5"))), np.random.default_rng(0)
-
-    def draw() -> object:
-        with h5py.File(next(files)) as root:
-            states = root["observations/qpos"][:]
-            step = rng.integers(1, len(states))
-            vectors = states[step], states.mean(0), states.std(0), root["action"][step:][:_CHUNK]
-            cameras = [root[f"observations/images/{name}"] for name in ALOHA_CAMERAS]
-            frames: Any = [[cv2.imdecode(c[t], 1) for t in (step - 1, step)] for c in cameras]
-        return list(map(_widened, vectors)), list(map(np.stack, frames))
-
-    return draw
-
-
-def act_draw(source: Path) -> Draw:
-    """Open a file for each sample, decode with OpenCV, and make floats with torch."""
-    import cv2
-    import torch
-
-    files, rng = cycle(sorted(source.glob("*.hdf5"))), np.random.default_rng(0)
-
-    def draw() -> object:
-        with h5py.File(next(files)) as root:
-            steps = len(root["action"])
-            step = rng.integers(steps)
-            qpos, rest = root["observations/qpos"][step], root["action"][max(step - 1, 0) :]
-            rows = [root[f"observations/images/{name}"][step] for name in ALOHA_CAMERAS]
-        pixels: list[Any] = [cv2.imdecode(row, 1) if row.ndim == 1 else row for row in rows]
-        images = torch.from_numpy(np.stack(pixels)).movedim(3, 1) / 255
-        actions = torch.from_numpy(np.pad(rest, ((0, steps - len(rest)), (0, 0))))
-        return images, (torch.from_numpy(qpos) - 0.5) / 2, (actions - 0.5) / 2
-
-    return draw
 
 
 def _tfds_episodes(source: Path) -> Iterator[Any]:

@@ -1,14 +1,16 @@
 """Plain loops that do only the unavoidable work, and share no code with robofeed."""
 
 import mmap
-import os
 import struct
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import xxhash
+import av
+from PIL import Image
+
+from benchmarks.rates import SIZE
 
 Buffer = mmap.mmap | bytes
 
@@ -47,14 +49,14 @@ def strings(data: Buffer, spans: list[tuple[int, int]]) -> list[bytes]:
     return [data[start:end] for span in spans for start, end in fields(data, *span)]
 
 
-def fill(samples: Iterable[list[bytes]], target: Path, count: int) -> None:
-    """Checksum each sample, write it, and rename its file."""
-    target.mkdir()
-    for number, pieces in enumerate(islice(samples, count)):
-        content = b"".join(pieces)
-        with open(f"{target}/{number}.writing", "wb") as file:
-            file.writelines([xxhash.xxh3_64_digest(content), content])
-        os.rename(file.name, f"{target}/{number}.clean")
+def decode_and_resize(dataset: Path, steps: int) -> None:
+    """Decode each camera's first frames, and resize them with the filter of `image_size`."""
+    for camera in (dataset / "videos").iterdir():
+        with av.open(min(camera.rglob("*.mp4"))) as video:
+            converter = av.video.reformatter.VideoReformatter()
+            for frame in islice(video.decode(video=0), steps):
+                pixels = converter.reformat(frame, format="rgb24").to_ndarray()
+                Image.fromarray(pixels).resize(SIZE[::-1], Image.Resampling.BILINEAR)
 
 
 def copy(source: Path, target: Path) -> None:

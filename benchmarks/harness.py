@@ -1,8 +1,10 @@
 """How a benchmark measures, and what it reports."""
 
 import math
+import os
 import resource
 import shutil
+import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +13,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks import workloads
+from benchmarks.peers import in_lerobot
 from robofeed.bench import page_cache
 from robofeed.support.workers import worker_pool
 
 Result = TypeVar("Result")
+
+_MOST_LEFT_CACHED = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,13 @@ class Bench:
         target = self.folder / (name if scale == 1 else f"{name}-x{scale:g}")
         if not target.exists():
             draft = self.scratch / "draft" / target.name
-            workloads.GENERATORS[name](draft, scale)
+            if codec := workloads.VIDEO_CODECS.get(name):
+                episodes = max(1, round(workloads.VIDEO_EPISODES * scale))
+                subprocess.run(
+                    **in_lerobot(self.folder, "write", draft, codec, episodes), check=True
+                )
+            else:
+                workloads.GENERATORS[name](draft, scale)
             draft.rename(target)
         return target
 
@@ -97,7 +108,21 @@ def in_turns(
 
 
 def warm(*folders: Path) -> None:
-    page_cache.warm([str(path) for top in folders for path in top.rglob("*") if path.is_file()])
+    page_cache.warm(_files(*folders))
+
+
+def evict(folder: Path) -> None:
+    cached = page_cache.evict(_files(folder))
+    if cached is None or cached > _MOST_LEFT_CACHED:
+        raise SystemExit(f"{folder} stays in the page cache, so it cannot be measured cold.")
+
+
+def megabytes(folder: Path) -> float:
+    return sum(map(os.path.getsize, _files(folder))) / 1e6
+
+
+def _files(*folders: Path) -> list[str]:
+    return [str(path) for top in folders for path in top.rglob("*") if path.is_file()]
 
 
 def in_fresh_process(work: Callable[[], Result]) -> tuple[Result, float]:

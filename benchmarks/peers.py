@@ -1,25 +1,78 @@
-"""Other projects' readers, installed from PyPI into environments of their own."""
+"""LeRobot, installed from PyPI into an environment of its own, and a process that runs there."""
 
+import json
+import os
+import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-REQUIREMENTS = {
-    "LeRobot": ("lerobot==0.4.4",),
-    "Robo-DM": ("robodm==0.1.0", "av==15.1.0"),  # It imports PyAV, and does not ask for it.
+from benchmarks.rates import Cost, Meter
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+OFFLINE = {
+    **dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"), "1"),
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "SVT_LOG": "1",
 }
+"""Keeps a peer quiet, and off the network."""
+
+_REQUIREMENTS = ("lerobot[training]==0.7.1", "--editable", str(REPOSITORY))
+_PYTHON = "python3.12"
 
 
-def peer_python(name: str, folder: Path) -> str:
-    """Install a peer below the folder, unless an earlier run did, and give its interpreter."""
-    home, wanted = folder / "peers" / name.lower(), " ".join(REQUIREMENTS[name])
+def lerobot_python(folder: Path) -> str:
+    """Give the interpreter in `LEROBOT_PYTHON`, or one below the folder, installed on first use."""
+    if given := os.environ.get("LEROBOT_PYTHON"):
+        return os.path.abspath(given)
+    home, wanted = folder / "peers" / "lerobot", " ".join(_REQUIREMENTS)
     python, installed, log = home / "bin" / "python", home / "installed", home / "install.log"
     if not installed.exists() or installed.read_text() != wanted:
-        print(f"Installing {wanted} into {home} …", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        if not shutil.which(_PYTHON):
+            raise SystemExit(f"LeRobot needs {_PYTHON}. Put it on the PATH, or set LEROBOT_PYTHON.")
+        print(f"Installing LeRobot into {home} …", file=sys.stderr)
+        subprocess.run([_PYTHON, "-m", "venv", "--clear", home], check=True)
         with log.open("wb") as output:
-            command = [str(python), "-m", "pip", "install", "--no-compile", *REQUIREMENTS[name]]
+            command = [str(python), "-m", "pip", "install", *_REQUIREMENTS]
             if subprocess.run(command, stdout=output, stderr=output).returncode:
-                raise SystemExit(f"{name} did not install; {log} says why.")
+                raise SystemExit(f"LeRobot did not install; {log} says why.")
         installed.write_text(wanted)
     return str(python)
+
+
+def in_lerobot(folder: Path, program: str, *arguments: object) -> dict[str, Any]:
+    """Give `subprocess` the arguments that run a module of `benchmarks.in_lerobot`."""
+    module = f"benchmarks.in_lerobot.{program}"
+    command = [lerobot_python(folder), "-m", module, *map(str, arguments)]
+    return {"args": command, "cwd": REPOSITORY, "env": os.environ | OFFLINE}
+
+
+class LeRobotLoaders:
+    """Measures the loaders of `in_lerobot/load.py`, in a process that waits between its turns."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self._process = process
+        self.versions: dict[str, str] = self._answer()
+
+    def meter(self, way: str, *arguments: object) -> Meter:
+        def measure(seconds: float) -> Cost:
+            request = json.dumps([seconds, way, *arguments], default=str)
+            print(request, file=self._process.stdin, flush=True)
+            return Cost(*self._answer())
+
+        return measure
+
+    def _answer(self) -> Any:
+        if not (line := next(iter(self._process.stdout or ()), "")):
+            raise SystemExit("LeRobot's process ended early; its error is above.")
+        return json.loads(line)
+
+
+@contextmanager
+def lerobot_loaders(folder: Path) -> Iterator[LeRobotLoaders]:
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(**(in_lerobot(folder, "load") | pipes), text=True) as process:
+        yield LeRobotLoaders(process)

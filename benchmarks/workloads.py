@@ -35,7 +35,7 @@ def footage(count: int, height: int, width: int, noise: float, seed: int) -> Ite
         yield view.clip(0, 255).astype(np.uint8)
 
 
-def _motion(rng: np.random.Generator, steps: int, width: int) -> Array:
+def motion(rng: np.random.Generator, steps: int, width: int) -> Array:
     return np.array(rng.normal(size=width) + rng.normal(0, 0.02, (steps, width)).cumsum(0), "f4")
 
 
@@ -52,17 +52,17 @@ def _jaco_play(folder: Path, scale: float) -> None:
     def episode() -> Steps:
         last = np.arange(steps) == steps - 1
         return {
-            "action/gripper_closedness_action": _motion(rng, steps, 1),
+            "action/gripper_closedness_action": motion(rng, steps, 1),
             "action/terminate_episode": np.eye(3, dtype=np.int32)[np.where(last, 0, 1)],
-            "action/world_vector": _motion(rng, steps, 3),
+            "action/world_vector": motion(rng, steps, 3),
             "is_first": last[::-1],
             "is_last": last,
             "is_terminal": last,
-            "observation/end_effector_cartesian_pos": _motion(rng, steps, 7),
-            "observation/end_effector_cartesian_velocity": _motion(rng, steps, 6),
+            "observation/end_effector_cartesian_pos": motion(rng, steps, 7),
+            "observation/end_effector_cartesian_velocity": motion(rng, steps, 6),
             **cameras,
-            "observation/joint_pos": _motion(rng, steps, 8),
-            "observation/natural_language_embedding": _motion(rng, 1, 512).repeat(steps, 0),
+            "observation/joint_pos": motion(rng, steps, 8),
+            "observation/natural_language_embedding": motion(rng, 1, 512).repeat(steps, 0),
             "observation/natural_language_instruction": [b"pick up the milk"] * steps,
             "reward": last.astype("f4"),
         }
@@ -88,10 +88,16 @@ def _aloha(folder: Path, scale: float, *, episodes: int, steps: int, frames: str
     write_aloha(
         folder,
         (
-            DemoEpisode(_motion(rng, steps, 14), _motion(rng, steps, 14), cameras)
+            DemoEpisode(motion(rng, steps, 14), motion(rng, steps, 14), cameras)
             for _ in range(count)
         ),
     )
+
+
+def _long(folder: Path, scale: float) -> None:
+    """The same at any scale: the long episode, and a short one to compare it with."""
+    for name, steps in {"long": 100_000, "short": 300}.items():
+        _aloha(folder / name, 1, episodes=1, steps=steps, frames=None)
 
 
 def copied(files: Iterable[Path], folder: Path) -> Path:
@@ -107,4 +113,8 @@ GENERATORS: dict[str, Callable[[Path, float], None]] = {
     "A": partial(_aloha, episodes=20, steps=300, frames="jpeg"),
     "A-raw": partial(_aloha, episodes=2, steps=300, frames="raw"),
     "M": partial(_aloha, episodes=10_000, steps=50, frames=None),
+    "L": _long,
 }
+VIDEO_CODECS = {"V-av1": "libsvtav1", "V-h264": "h264"}
+"""The workloads that LeRobot's own writer makes."""
+VIDEO_EPISODES = 10

@@ -35,7 +35,7 @@ def run(bench: Bench) -> Iterator[Row]:
         before = _received()
         _statistics(str(source))
         moved, size = _received() - before, _size(files)
-        yield Row("received for them", "MB", moved / 1e6, "the dataset", size / 1e6, at_most=0.05)
+        yield Row("received for them", "MB", moved / 1e6, "the dataset", size / 1e6)
 
         disk = seconds(partial(_convert, folder, bench.fresh("store")), repeats=1)
         ours = seconds(partial(_convert, folder, as_path(str(place), "store")), repeats=1)

@@ -1,182 +1,192 @@
-"""Loading on one core, beside loops that only decode, and loops that read as ACT and RDT do."""
+"""Loading on one core: V beside LeRobot, with the cost of preparing; A from a store; and L."""
 
 import json
-import os
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import cv2
 import h5py
 import simplejpeg
-import torch
-from torch.utils.data import DataLoader
 
-from benchmarks.baselines import ACT, RDT, Draw, act_draw, rdt_hdf5_draw
-from benchmarks.harness import Bench, Row, seconds, warm
+from benchmarks import floors
+from benchmarks.harness import Bench, Row, evict, megabytes, warm
+from benchmarks.peers import LeRobotLoaders, lerobot_loaders
+from benchmarks.rates import BATCH, CHUNK, SIZE, Meter, cost_of, meter, one_core, rates_in_turns
 from benchmarks.workloads import ALOHA_CAMERAS
-from robofeed.compat.act import EpisodicDataset, get_norm_stats
-from robofeed.convert.store import convert_table
+from robofeed import Loader, convert_dataset, open_dataset
 from robofeed.data.discovery import find_recordings
-from robofeed.demo.episodes import ensure_episodes
-from robofeed.images import frames
-from robofeed.profile import Profile, load_profile
-from robofeed.torch import MixtureDataset, collate
+from robofeed.data.mixture import Mixture
+from robofeed.feed.buffer.refill import Refill
+from robofeed.feed.prepared import prepare_feed
+from robofeed.profile import load_profile
 
-_ROUNDS = 5
-_DRAWS = 40
-_BATCH = 32
-_FLOOR = "floor: decode only"
-
-
-def run(bench: Bench) -> Iterator[Row]:
-    threads = torch.get_num_threads(), cv2.getNumThreads()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    try:
-        yield from _jpeg(bench, bench.workload("A"))
-        yield from _raw(bench, bench.workload("A-raw"))
-        yield from _small(bench)
-    finally:
-        torch.set_num_threads(threads[0])
-        cv2.setNumThreads(threads[1])
+_RATE = "/CPU-s"
+_TURN_SECONDS = 1.0
+_COLD_SECONDS = 0.5
+_FLOOR_STEPS = 150
+"""The floor of preparing is timed on this many steps, before and after each preparation."""
+_CHUNK_SIZE = 32
+_BUFFER_CHUNKS = 20
+_AT_LEAST = {"raw": 50, "jpeg": 15}
 
 
-def _jpeg(bench: Bench, source: Path) -> Iterator[Row]:
-    stored = _profile(bench, source, "store")
-    _convert(stored)
-    warm(source, Path(stored.output))
-    jpegs = cycle([row.tobytes().rstrip(b"\0") for row in _some_frames(source)])
+class _Preparation(NamedTuple):
+    profile: Path
+    folder: Path
+    cpu_seconds: float
+    floor_seconds: float
 
-    def floor(frame_count: int) -> object:
-        return [simplejpeg.decode_jpeg(next(jpegs)) for _ in range(frame_count)]
 
-    def mixture(feed: str, **sample: Any) -> Draw:
-        return _draws(MixtureDataset(_profile(bench, source, feed, **sample)))
+def run(bench: Bench) -> Iterator[Row | str]:
+    videos = {"AV1": bench.workload("V-av1"), "H.264": bench.workload("V-h264")}
+    aloha, long = bench.workload("A"), bench.workload("L")
+    with one_core():
+        with lerobot_loaders(bench.folder) as peer:
+            for codec, source in videos.items():
+                yield from _video(bench, peer, source, f"V in {codec}")
+                bench.fresh("out")
+        yield "A from a store, and a long episode"
+        yield from _store(bench, aloha)
+        yield from _long(bench, long)
 
-    rates = _rates(
-        {
-            "floor 3": partial(floor, 3),
-            "floor 6": partial(floor, 6),
-            "act": act_draw(source),
-            "rdt": rdt_hdf5_draw(source),
-            "episodic": _episodic(source),
-            "small": mixture("store", image_size=(224, 224)),
-            **{
-                f"{feed} {3 * history}": mixture(feed, image_history=history)
-                for feed in ("source", "store")
-                for history in (1, 2)
-            },
+
+def _video(bench: Bench, peer: LeRobotLoaders, source: Path, name: str) -> Iterator[Row | str]:
+    warm(source)
+    prepared = {frames: _prepare(bench, source, frames) for frames in _AT_LEAST}
+    buffered = _through_buffer(bench, source)
+    with ExitStack() as stack:
+        ours = partial(_meter, stack)
+        meters = {
+            "floor": peer.meter("floor", source),
+            "LeRobot, full": peer.meter("lerobot", source, False),
+            "full": ours(_profile(bench, source, "full")),
+            "LeRobot": peer.meter("lerobot", source, True),
+            "source": ours(_profile(bench, source, "source", size=SIZE)),
+            **{frames: ours(each.profile) for frames, each in prepared.items()},
+            "drop-in": peer.meter("drop_in", prepared["raw"].profile),
         }
-    )
-    for feed in ("source", "store"):
-        job, ours = f"A, 3 frames, {feed}", rates[f"{feed} 3"]
-        yield Row(job, "/s", ours, _FLOOR, rates["floor 3"], at_least=0.85)
-        yield Row(job, "/s", ours, ACT, rates["act"], at_least=2)
-        job, ours = f"A, 6 frames, {feed}", rates[f"{feed} 6"]
-        yield Row(job, "/s", ours, _FLOOR, rates["floor 6"], at_least=0.9)
-        yield Row(job, "/s", ours, RDT, rates["rdt"])
-    yield Row("A, 3 frames at 224×224, store", "/s", rates["small"], _FLOOR, rates["floor 3"])
-    yield Row("A, EpisodicDataset", "/s", rates["episodic"], ACT, rates["act"], at_least=1)
+        rates = rates_in_turns(meters, _TURN_SECONDS)
+        with ExitStack() as briefly:  # Its worker would go on loading during the others' turns.
+            worker = {"worker": _meter(briefly, prepared["raw"].profile, n_workers=1)}
+            rates |= rates_in_turns(worker, _TURN_SECONDS)
+        folders = {"LeRobot": source, "source": source} | {k: p.folder for k, p in prepared.items()}
+        clocked = {way: _warm_and_cold(meters[way], folder) for way, folder in folders.items()}
 
+    lerobot, theirs = f"LeRobot {peer.versions['lerobot']}", rates["LeRobot"]
+    floor = f"floor: torchcodec {peer.versions['torchcodec']}"
+    yield f"{name}: loading"
+    job = "nothing prepared, full size"
+    yield Row(job, _RATE, rates["full"], floor, rates["floor"], at_least=0.9)
+    yield Row(job, _RATE, rates["full"], lerobot, rates["LeRobot, full"])
+    yield Row("nothing prepared", _RATE, rates["source"], lerobot, theirs)
+    yield Row("the buffer, with its producer", _RATE, buffered, lerobot, theirs, at_least=2)
+    for frames, least in _AT_LEAST.items():
+        yield Row(f"prepared {frames}", _RATE, rates[frames], lerobot, theirs, at_least=least)
+    yield Row("prepared raw, through a worker", _RATE, rates["worker"], lerobot, theirs)
+    yield Row("prepared raw, as LeRobotDataset", _RATE, rates["drop-in"], lerobot, theirs)
 
-def _raw(bench: Bench, source: Path) -> Iterator[Row]:
-    stored = _profile(bench, source, "store")
-    _convert(stored)
-    warm(source, Path(stored.output))
-    # The floor is that of whichever codec the store uses, and so must call it.
-    packed = cycle([frames.encode(frame) for frame in _some_frames(source)])
-    camera = frames.Camera("", "", frames.LOSSLESS, 480, 640)
-    ours, act = _draws(MixtureDataset(stored)), act_draw(source)
-    rates = _rates(
-        {
-            "floor": lambda: [frames.decode(next(packed), camera) for _ in ALOHA_CAMERAS],
-            "store": ours,
-            "source": _draws(MixtureDataset(_profile(bench, source, "source"))),
-            "act": act,
-            "episodic": _episodic(source),
-        }
-    )
-    job = "A-raw, 3 frames, store"
-    yield Row(job, "/s", rates["store"], _FLOOR, rates["floor"], at_least=0.85)
-    yield Row(job, "/s", rates["store"], ACT, rates["act"])
-    yield Row("A-raw, 3 frames, source", "/s", rates["source"], ACT, rates["act"])
-    yield Row("A-raw, EpisodicDataset", "/s", rates["episodic"], ACT, rates["act"], at_least=1)
-
-    cold = _cold_rate(ours, Path(stored.output)), _cold_rate(act, source)
-    yield Row(f"{job}, cold", "/s", cold[0], f"{ACT}, cold", cold[1])
-
-
-def _small(bench: Bench) -> Iterator[Row]:
-    """The demo's samples, where handing a batch over costs as much as making it."""
-    ensure_episodes(bench.scratch / "demo")
-    profile = _profile(bench, bench.scratch / "demo", "store", action_chunk=8, state_history=1)
-    _convert(profile)
-    dataset, rates = MixtureDataset(profile), []
-    for joiner in (collate, None):
-        sampler = dataset.sampler()
-        stream = iter(
-            DataLoader(dataset, _BATCH, sampler=sampler, num_workers=2, collate_fn=joiner)
+    yield f"{name}: the cost of preparing"
+    steps, decoding = sum(map(len, open_dataset(source))), "floor: decode in order, and resize"
+    for frames, each in prepared.items():
+        target, spent = 0.8 if frames == "raw" else None, each.cpu_seconds
+        paid_after = spent / (1 / theirs - 1 / rates[frames])
+        yield Row(
+            f"{frames}, steps", _RATE, steps / spent, decoding, 1 / each.floor_seconds, target
         )
-        _take(stream, 50)
-        rates.append(50 * _BATCH / seconds(partial(_take, stream, 50)))
-    yield Row("48×48, two workers, our collate", "/s", rates[0], "torch's collate", rates[1])
+        yield Row(f"{frames}, time", "CPU-s", spent)
+        yield Row(f"{frames}, disk", "MB", megabytes(each.folder), "the videos", megabytes(source))
+        yield Row(f"{frames}, has paid after", "samples", paid_after, "one epoch", steps)
+
+    yield f"{name}: warm and cold caches, by the clock"
+    jobs = {"source": "nothing prepared"} | {frames: f"prepared {frames}" for frames in prepared}
+    for way, job in jobs.items():
+        for at, cache in enumerate(("warm", "cold")):
+            other = f"{lerobot}, {cache}", clocked["LeRobot"][at]
+            yield Row(f"{job}, {cache}", "/s", clocked[way][at], *other)
 
 
-def _take(stream: Iterator[object], batches: int) -> None:
-    for _ in islice(stream, batches):
-        pass
+def _prepare(bench: Bench, source: Path, frames: str) -> _Preparation:
+    file = _profile(bench, source, frames, SIZE, feed="prepared", prepared={"frames": frames})
+    profile, floor = load_profile(file), partial(floors.decode_and_resize, source, _FLOOR_STEPS)
+    before = cost_of(floor).cpu
+    spent = cost_of(partial(prepare_feed, Mixture(profile), n_workers=1)).cpu
+    a_step = (before + cost_of(floor).cpu) / (2 * _FLOOR_STEPS)
+    return _Preparation(file, profile.prepared_folder, spent, a_step)
 
 
-def _rates(draws: Mapping[str, Draw]) -> dict[str, float]:
-    """Give draws a second of CPU time. All take turns, so that a busy spell falls on each alike."""
-    best = dict.fromkeys(draws, 0.0)
-    for _ in range(_ROUNDS):
-        for name, draw in draws.items():
-            started = time.process_time()
-            for _ in range(_DRAWS):
-                draw()
-            best[name] = max(best[name], _DRAWS / (time.process_time() - started))
-    return best
+def _through_buffer(bench: Bench, source: Path) -> float:
+    """Give samples a CPU-second, for drawing half of a full buffer and filling it again."""
+    chunks = max(4, round(_BUFFER_CHUNKS * bench.scale))
+    buffer = {"num_chunks": chunks, "chunk_size": _CHUNK_SIZE, "min_fill": 0}
+    profile = load_profile(_profile(bench, source, "buffer", SIZE, feed="buffer", buffer=buffer))
+    with Refill(profile, n_workers=1) as refill:
+        refill.add(find_recordings(profile)[0])
+        refill.open()
+        refill.round(one_pass=True)
+        batches, produced = profile.buffer.slots // BATCH // 2, []
+        with Loader(profile, BATCH, n_workers=0) as loader:
+            drawing = cost_of(lambda: sum(1 for _ in islice(loader, batches))).cpu
+        filling = cost_of(lambda: produced.append(refill.round(one_pass=True).produced)).cpu
+    return 1 / (drawing / (batches * BATCH) + filling / produced[0])
 
 
-def _cold_rate(draw: Draw, folder: Path) -> float:
-    """Give draws a second by the clock, once the folder's files have left the page cache."""
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    return _DRAWS / seconds(partial(_take, iter(draw, None), _DRAWS), repeats=1)
+def _warm_and_cold(measure: Meter, folder: Path) -> tuple[float, float]:
+    """Give samples a second. When cold, each batch starts with none of the files in memory."""
+    warm(folder)
+    cached, cold = measure(_COLD_SECONDS).wall, list[float]()
+    while len(cold) < 2 or sum(cold) * BATCH < _COLD_SECONDS / 2:
+        evict(folder)
+        cold.append(measure(0).wall)
+    return 1 / cached, len(cold) / sum(cold)
 
 
-def _profile(bench: Bench, source: Path, feed: str, **sample: Any) -> Profile:
-    settings = {"output": f"out/{source.name}", "sample": {"image_history": 1, **sample}}
-    file = bench.scratch / "profile.yaml"
-    file.write_text(json.dumps({"root": str(source), "feed": feed, **settings}))
-    return load_profile(file)
-
-
-def _convert(profile: Profile) -> None:
-    for spec in find_recordings(profile):
-        convert_table(spec.everything(), profile.store_folder(spec.name))
-
-
-def _draws(dataset: MixtureDataset) -> Draw:
-    indices = count()
-    return lambda: dataset[next(indices)]
-
-
-def _episodic(source: Path) -> Draw:
-    numbers = range(len(list(source.glob("*.hdf5"))))
-    dataset = EpisodicDataset(numbers, source, ALOHA_CAMERAS, get_norm_stats(source, numbers))
-    indices = cycle(numbers)
-    return lambda: dataset[next(indices)]
-
-
-def _some_frames(source: Path) -> list[Any]:
+def _store(bench: Bench, source: Path) -> Iterator[Row]:
+    profile = _profile(bench, source, "store", feed="store")
+    convert_dataset(source, store := load_profile(profile).store_folder(source.name), n_workers=1)
+    warm(source, store)
     with h5py.File(source / "episode_0.hdf5") as root:
-        cameras = [root[f"observations/images/{name}"] for name in ALOHA_CAMERAS]
-        return [camera[step] for step in range(0, len(cameras[0]), 10) for camera in cameras]
+        cameras = [root[f"observations/images/{name}"][::10] for name in ALOHA_CAMERAS]
+    jpegs = cycle([row.tobytes().rstrip(b"\0") for rows in cameras for row in rows])
+
+    def decode() -> Iterator[object]:
+        while True:
+            for jpeg in islice(jpegs, BATCH * len(cameras)):
+                simplejpeg.decode_jpeg(jpeg)
+            yield None
+
+    with ExitStack() as stack:
+        meters = {"floor": meter(decode()), "store": _meter(stack, profile)}
+        meters["files"] = _meter(stack, _profile(bench, source, "files"))
+        rates = rates_in_turns(meters, _TURN_SECONDS)
+    floor = "floor: three JPEG decodes", rates["floor"]
+    yield Row("A from a store, full size", _RATE, rates["store"], *floor, at_least=0.85)
+    yield Row("A from its HDF5 files, full size", _RATE, rates["files"], *floor)
+
+
+def _long(bench: Bench, source: Path) -> Iterator[Row]:
+    profiles = {n: _profile(bench, source / n, n) for n in ("long", "short")}
+    with ExitStack() as stack:
+        rates = rates_in_turns(
+            {n: _meter(stack, p) for n, p in profiles.items()}, _TURN_SECONDS / 2
+        )
+    long, short = (1e6 / rates[name] for name in profiles)
+    yield Row("a sample of L", "CPU-µs", long, "one of a 300-step episode", short, at_most=1.5)
+
+
+def _profile(
+    bench: Bench, source: Path, name: str, size: tuple[int, int] | None = None, **keys: Any
+) -> Path:
+    """Write a profile whose sample is a frame of each camera, a state and a chunk of actions."""
+    sample = {"image_history": 1, "state_history": 1, "action_chunk": CHUNK, "image_size": size}
+    file = bench.scratch / f"{source.name}-{name}.yaml"
+    file.write_text(
+        json.dumps({"root": str(source), "output": f"out/{name}", "sample": sample, **keys})
+    )
+    return file
+
+
+def _meter(stack: ExitStack, profile: Path, n_workers: int = 0) -> Meter:
+    return meter(iter(stack.enter_context(Loader(profile, BATCH, n_workers))))

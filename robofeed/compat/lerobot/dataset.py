@@ -188,13 +188,13 @@ class LeRobotDataset(torch.utils.data.Dataset[Item]):
                 f"not a whole number of steps at {self.fps:g} a second.",
                 fix="Give multiples of `1 / dataset.fps`, or set `sample.rate` in a profile.",
             )
-        return steps.round().astype(int)
+        return np.array(steps.round(), int)
 
     def _check_chunk(self) -> None:
         """Relative actions and their statistics are of one window, which the profile sets."""
         settings = self._segments.source.settings
         chunk = np.arange(settings.action_chunk) * settings.action_stride
-        if not np.array_equal(offsets := self._offsets.get(ACTION, []), chunk):
+        if not np.array_equal(offsets := self._offsets.get(ACTION, chunk[:0]), chunk):
             raise UsageError(
                 f"With `action_mode: {settings.action_mode}`, the action's window is the "
                 f"profile's {len(chunk)} steps, {settings.action_stride} apart and from 0, but "
@@ -203,5 +203,5 @@ class LeRobotDataset(torch.utils.data.Dataset[Item]):
             )
 
 
-def _span(offsets: Any) -> str:
+def _span(offsets: Array) -> str:
     return f", from {offsets[0]} to {offsets[-1]}" if len(offsets) else ""

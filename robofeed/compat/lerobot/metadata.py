@@ -32,7 +32,7 @@ class EpisodeRows:
         return len(self.table)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return iter(self.table.to_pylist())
+        yield from self.table.to_pylist()
 
     def __getitem__(self, key: str | int) -> Any:
         if isinstance(key, str):
@@ -124,7 +124,7 @@ class Metadata:
         source, features = self._segments.source, dict(self.features)
         for key in self._in_metres():
             features[key] = features[key] | {"info": features[key]["info"] | {"depth_unit": "mm"}}
-        info = {
+        info: dict[str, Any] = {
             "codebase_version": LeRobot3.version,
             "storage_format": storage_format,
             "splits": {"train": f"0:{self.total_episodes}"},

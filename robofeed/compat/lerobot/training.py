@@ -53,8 +53,8 @@ def train_flags(words: Sequence[str], run: str | None) -> list[str]:
     return [*words, f"--output_dir={output}"]
 
 
-def _name(word: str) -> str | None:
-    return word[2:].partition("=")[0] if word.startswith("--") else None
+def _name(word: str) -> str:
+    return word[2:].partition("=")[0] if word.startswith("--") else ""
 
 
 def _without(words: Sequence[str], names: Sequence[str]) -> list[str]:
