@@ -1,16 +1,16 @@
 """`PolicyIO`: a trained policy's inputs and outputs, on the robot."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import simplejpeg
 
 from robofeed.data.mixture import Mixture
 from robofeed.data.vectors import FIELDS, Field
 from robofeed.errors import DataError, UsageError, suggest
-from robofeed.images.frames import Array
+from robofeed.images.frames import Array, Camera, decode
 from robofeed.images.resizing import ImageFit
 from robofeed.profile import load_profile
 from robofeed.recipes import rotations
@@ -106,7 +106,14 @@ class PolicyIO:
                 f"The frame of '{role}' is {pixels.dtype} {list(pixels.shape)}.",
                 fix="Give one frame: RGB as uint8 [H, W, 3], or depth as [H, W, 1].",
             )
-        return self._fit.apply(pixels) if self._fit else pixels
+        if not self._fit or pixels.shape[:2] == self._fit.size:
+            return pixels
+        if role not in self._robot.jpegs or channels == 1:
+            return self._fit.apply(pixels)
+        # Training shrank these frames in the JPEG decoder, which leaves edges sharper.
+        encoded = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 100, colorsubsampling="444")
+        camera = Camera(role, role, "jpeg", *pixels.shape[:2])
+        return decode(encoded, camera, self._fit.size, fit=self._fit.mode)
 
     def actions(self, prediction: Any, state: Any) -> Array:
         """Turn a predicted chunk [..., H, D] into float64 commands, one a row.
@@ -163,7 +170,7 @@ def _choose(interface: Interface, dataset: str | None, folder: Path) -> list[str
         fix = suggest(dataset, interface.robots)
         raise UsageError(f"{folder}: there is no dataset '{dataset}'.", fix=fix)
     names = [dataset] if dataset else list(interface.robots)
-    if len({replace(interface.robots[name], converted=()) for name in names}) > 1:
+    if len({interface.robots[name] for name in names}) > 1:
         raise _ambiguous(folder, "columns, cameras or rates", names)
     return names
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,9 @@ class Robot:
     action: Layout
     cameras: tuple[str, ...]
     control_hz: float | None
-    converted: tuple[str, ...]
+    jpegs: tuple[str, ...] = field(compare=False)
+    """The cameras that are stored as colour JPEGs, which are resized as they are decoded."""
+    converted: tuple[str, ...] = field(compare=False)
     """The keys whose recorded values the recipe changes."""
 
     @classmethod
@@ -41,16 +43,18 @@ class Robot:
         pieces = episode.recipe.pieces
         keys = (p.key for p in pieces if p.scale or p.offset or p.clip or p.apply or _turns(p))
         layouts = layout_of(episode, "state"), layout_of(episode, "action")
-        return cls(*layouts, tuple(episode.roles), episode.control_hz, tuple(dict.fromkeys(keys)))
+        roles = episode.roles
+        jpegs = tuple(role for role, own in roles.items() if own.codec == "jpeg" and not own.depth)
+        return cls(*layouts, tuple(roles), episode.control_hz, jpegs, tuple(dict.fromkeys(keys)))
 
     def record(self) -> dict[str, Any]:
         return {**vars(self), "state": self.state.record(), "action": self.action.record()}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Robot":
-        state, action = (Layout.from_record(record[field]) for field in ("state", "action"))
-        cameras, converted = tuple(record["cameras"]), tuple(record["converted"])
-        return cls(state, action, cameras, record["control_hz"], converted)
+        state, action = (Layout.from_record(record[key]) for key in ("state", "action"))
+        cameras, jpegs, converted = (tuple(record[k]) for k in ("cameras", "jpegs", "converted"))
+        return cls(state, action, cameras, record["control_hz"], jpegs, converted)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from robofeed.errors import DataError, UsageError
 from robofeed.policy import PolicyIO
 from tests.stats.data import noise, run_profile, write, write_all
 from tests.stats.test_transforms import FORMS
-from tests.support.aloha import padded_jpegs
+from tests.support.aloha import padded_jpegs, write_dataset
 
 STEPS, HZ = 26, 30
 PLAIN = {"action_chunk": 3, "state_history": 1, "image_history": 1, "min_steps": 1}
@@ -65,7 +65,7 @@ def test_a_samples_action_comes_back_as_the_commands(seed):
     def any_of(*choices):
         return choices[rng.integers(len(choices))]
 
-    state, action = record(rng, jpeg=any_of(True, False))
+    state, action = record(rng, jpeg := any_of(True, False))
     form, space = list(FORMS)[seed // 3], any_of(None, None, "rdt128")
     sample = {
         "action_mode": ("absolute", "relative", "stepwise")[seed % 3],
@@ -96,7 +96,16 @@ def test_a_samples_action_comes_back_as_the_commands(seed):
         np.testing.assert_allclose(io.state(raw), item["state"][-1], atol=1e-5)
         frame = robofeed.open_dataset("data")[0].frame("cam_high", rows[step])
         error = np.abs(io.image("cam_high", frame).astype(int) - item["images"]["cam_high"][-1])
-        assert error.mean() < 1.5
+        assert error.mean() <= (1 if jpeg else 0)
+
+
+def test_sharp_edges_of_a_jpeg_camera_are_shrunk_as_in_training():
+    write_dataset(Path("data"), [6])
+    run_profile({"root": "data", "sample": {**PLAIN, "image_size": 32, "image_fit": "pad"}})
+    io, episode = PolicyIO.load("out"), robofeed.open_dataset("data")[0]
+    for item in robofeed.Samples("lab.yaml"):
+        ours = io.image("cam_high", episode.frame("cam_high", item["step"])).astype(int)
+        assert np.abs(ours - item["images"]["cam_high"][0]).mean() < 1.5
 
 
 def test_vectors_as_wide_as_the_space_come_back_as_wide():
