@@ -221,8 +221,8 @@ def test_push_t(shared_data):
     dataset = open_dataset(path := shared_data / "pusht_zarr")
     assert [len(episode) for episode in dataset] == wanted["episode_lengths"]
     for key in ("state", "action", "keypoint", "n_contacts"):
-        means = joined(path, key).reshape(wanted["steps"], -1).mean(0, dtype="f8")
-        assert_allclose(means, wanted["arrays"][f"data/{key}"]["column_means"])
+        means = np.concatenate([episode.array(key) for episode in dataset]).mean(0, dtype="f8")
+        assert_allclose(means.ravel(), wanted["arrays"][f"data/{key}"]["column_means"])
     last = zarr.open_array(path / name / "data/img", mode="r")[-49:]
     assert_array_equal(dataset[-1].array("img"), last.astype("u1"), strict=True)
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -11,12 +10,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from robofeed import open_dataset, open_mixture
 from robofeed.cli import main
+from robofeed.data.discovery import find_recordings
 from robofeed.errors import DataError, PassingFault, UsageError
+from robofeed.profile import load_profile
 from robofeed.support.remote import service
 from robofeed.support.remote.paths import Url
+from robofeed.training.freezing import copy_run, freeze_run
+from robofeed.training.record import RunFolder
 from tests.support import aloha, lerobot, zarr
 from tests.support.cards import read_card
 from tests.support.hub import new_process, running
+from tests.support.mixtures import compute_profile_stats
 
 URL = "hf://datasets/lab/cups"
 
@@ -103,24 +107,19 @@ def test_a_process_keeps_to_one_commit(hub, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_records_its_commit_and_repeats_keep_to_it(hub, tmp_path, lab):
+def test_a_run_records_its_commit_and_repeats_keep_to_it(hub, tmp_path):
     commit, _ = publish(hub, tmp_path, (33, 34))
-    lab.env.update(hub.environment(tmp_path / "hf"))
-    lab.fork = None  # The client reads its variables as it is imported.
-    profile = lab.profile(root=URL)
-    job = (
-        "import os, robofeed; mixture = robofeed.open_mixture(os.environ['ROBOFEED_PROFILE']);"
-        "print('steps', [len(episode) for episode in mixture['cups']])"
-    )
-    done = lab.run("robofeed", "train", "--profile", profile, "--", sys.executable, "-c", job)
-    assert "steps [33, 34]" in done.stdout
-    (record,) = (lab.folder / "runs").rglob("run.json")
-    assert json.loads(record.read_text())["revisions"] == {URL: commit}
-
+    profile = load_profile({"name": "lab", "root": URL, "output": str(tmp_path / "runs")})
+    compute_profile_stats(profile)
+    run, repeat = (RunFolder.create(profile.output, "lab") for _ in range(2))
+    freeze_run(run, profile, find_recordings(profile), 1)
+    copy_run(run, repeat)
     publish(hub, tmp_path, (40,))
-    assert lengths(URL) == [40]
-    assert [len(e) for e in open_mixture(record.with_name("profile.yaml"))["cups"]] == [33, 34]
-    assert "steps [33, 34]" in lab.run("robofeed", "train", "--like", record.parent).stdout
+    for folder in (run, repeat):
+        assert folder.read()["revisions"] == {URL: commit}
+        new_process()
+        assert lengths(URL) == [40]
+        assert [len(episode) for episode in open_mixture(folder.profile_file)["cups"]] == [33, 34]
 
 
 def test_what_was_read_once_opens_offline(hub, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ _EXTRAS = {
     "distributed": "dask",
     "prefect_dask": "dask",
     "zarr": "zarr",
+    "numcodecs": "zarr",
     **dict.fromkeys(("rosbags", "mcap", "mcap_protobuf", "lz4", "zstandard"), "bags"),
 }
 _MISSING = re.compile(r"(?:No module named|This needs the package) \\?'(\w+)")

@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 
 from robofeed.support.remote import connections
 
@@ -81,6 +81,8 @@ def running(home):
         for name, value in hub.environment(home).items():
             patch.setenv(name, value)
         importlib.reload(constants)  # The client reads its variables as it is imported.
+        template = "HUGGINGFACE_CO_URL_TEMPLATE"  # Older clients keep a copy of it.
+        patch.setattr(file_download, template, getattr(constants, template), raising=False)
         new_process()
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         try:

@@ -3,7 +3,6 @@
 import shutil
 
 import numpy as np
-import zarr
 
 LENGTHS = (5, 3, 4)
 
@@ -19,6 +18,8 @@ def make_arrays(lengths=LENGTHS, seed=0):
 
 def write_buffer(path, arrays=None, lengths=LENGTHS, version=2, rows=4, settings=None, meta=None):
     """Write a folder, or an archive if the path ends in `.zip`. `settings` are by key."""
+    import zarr  # Only the tests that call this need the extra.
+
     folder = path.with_name(f".{path.name}") if path.suffix == ".zip" else path
     root = zarr.open_group(folder, mode="w", zarr_format=version)
     for key, values in (arrays or make_arrays(lengths)).items():

@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from zarr.storage import StorePath
 
 from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.formats.base import EXCLUDE_FIX
+from robofeed.formats.zarr.codecs import prepare_codecs
 from robofeed.formats.zarr.containers import Container
 from robofeed.images.frames import Array
 from robofeed.support.sources import File
@@ -36,7 +36,7 @@ class ZarrArray:
         self.key = key
         self._container = container
         self._metadata = metadata
-        _register_image_codecs()
+        prepare_codecs()
         with self._decoding("its metadata does not load"), warnings.catch_warnings():
             codecs = [*(metadata.get("filters") or ()), metadata.get("compressor") or {}]
             if any(codec.get("id") == "pickle" for codec in codecs):
@@ -123,18 +123,10 @@ def read_metadata(container: Container, name: str) -> dict[str, Any]:
     return content
 
 
-@cache
-def _register_image_codecs() -> None:
-    """Make known the `imagecodecs_…` compressors, such as UMI's JPEG XL."""
-    from imagecodecs.numcodecs import register_codecs
-
-    register_codecs(verbose=False)
-
-
 class _Chunks(Store):
     """The chunks of one array, as a read-only store."""
 
-    supports_writes = supports_deletes = supports_listing = False
+    supports_writes = supports_partial_writes = supports_deletes = supports_listing = False
 
     def __init__(self, array: ZarrArray) -> None:
         super().__init__(read_only=True)
@@ -157,7 +149,7 @@ class _Chunks(Store):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise NotImplementedError("this store only gets chunks")
 
-    exists = set = delete = list = list_prefix = list_dir = _refuse
+    exists = set = set_partial_values = delete = list = list_prefix = list_dir = _refuse
 
 
 def _span(request: ByteRequest | None) -> slice | None:

@@ -23,6 +23,7 @@ from robofeed.formats.writing.base import (
     depth_name,
 )
 from robofeed.formats.writing.values import BYTES, TEXT, Kind, as_bytes
+from robofeed.formats.zarr.codecs import prepare_codecs
 from robofeed.images.frames import Array, Camera
 from robofeed.images.recoding import Frames
 
@@ -73,6 +74,7 @@ class Zarr(Target):
                 f"{plan.name}: `--to zarr` writes a folder, which Zarr would take for an archive.",
                 fix="Name it NAME.zarr, and zip its contents afterwards.",
             )
+        prepare_codecs()
         episodes = []
         for take in takes:
             _write_frames(take, out / "data")
@@ -86,6 +88,7 @@ class Zarr(Target):
         return episodes
 
     def finish(self, batches: Sequence[Finished], out: Path, plan: Plan) -> None:
+        prepare_codecs()
         episodes = [episode for batch in batches for episode in batch.report()]
         ends = np.cumsum([episode["steps"] for episode in episodes], dtype=np.int64)
         steps, schema = int(ends[-1]), plan.schema
