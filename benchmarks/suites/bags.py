@@ -33,7 +33,7 @@ _LONGER = 8
 
 def run(bench: Bench) -> Iterator[Row]:
     seconds = max(1, round(_SECONDS * bench.scale))
-    frames = [simplejpeg.encode_jpeg(f, 90) for f in workloads.footage(30, 480, 640, 3, 0)]
+    frames = [simplejpeg.encode_jpeg(f, 90) for f in workloads.footage(30, 480, 640, 2.2, 0)]
     for label, container in _CONTAINERS.items():
         yield from _speed(bench, label, _write(bench.fresh("bags"), container, seconds, frames))
     bag = _write(bench.fresh("bags"), "mcap", 4 * seconds, [])

@@ -94,7 +94,7 @@ def ros1_record(data=b"", **fields):
 
 def test_a_bag_of_format_1_2_with_the_first_definitions(tmp_path):
     definition = (
-        b"# Joints\r\nbyte lower_case=-1\r\nstring Odd = a # b\r\nHeader header\r\nstring[] name\r\n"
+        b"# Arm\r\nbyte lower_case=-1\r\nstring Odd = a # b\r\nHeader header\r\nstring[] name\r\n"
         b"float64[] position\r\nfloat64[] velocity\r\nfloat64[] effort\r\n" + b"=" * 80 + b"\r\n"
         b"MSG: roslib/Header\r\nuint32 seq\r\ntime stamp\r\nstring frame_id"
     )

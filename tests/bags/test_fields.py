@@ -7,9 +7,15 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from rosbags.interfaces import Nodetype
 
 from robofeed import DataError, UsageError, open_dataset
+from robofeed.formats.bags.decoders import find_decoder
+from robofeed.formats.bags.storage import Channel
+from robofeed.formats.bags.table import read_table
 from tests.support import bags
 from tests.support.bags import MS, START, recording
 
@@ -104,6 +110,45 @@ def test_nested_fields_have_foxgloves_paths(tmp_path, container):
         found.array("/cloud.data")
     with pytest.raises(DataError, match=r"Did you mean '/cmd_vel\.linear'"):
         found.array("/cmd_vel.liner")
+
+
+@st.composite
+def values_of(draw, store, described, lengths):
+    """Draw a value for a field. Texts and lengths vary so little that many messages are alike."""
+    kind, detail = described
+    if kind.name == "NAME":
+        return {
+            name: draw(values_of(store, own, lengths)) for name, own in store.fielddefs[detail][1]
+        }
+    if kind.name != "BASE":
+        count = detail[1] if kind.name == "ARRAY" else draw(lengths)
+        return [draw(values_of(store, detail[0], lengths)) for _ in range(count)]
+    if detail[0] == "string":
+        return draw(st.sampled_from(["", "a", "b", "é"]))
+    return draw(st.booleans() if detail[0] == "bool" else st.integers(0, 100))
+
+
+@pytest.mark.slow
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from(["ros1", "little", "big"]), st.integers(0, 2))
+def test_messages_that_are_read_together_equal_those_that_rosbags_decodes(data, form, longest):
+    store, type = bags.typestore(ros1 := form == "ros1"), "lab_msgs/msg/Everything"
+    shape = (Nodetype.NAME, type), st.integers(max(longest - 1, 0), longest)
+    kinds = data.draw(st.lists(values_of(store, *shape), min_size=1, max_size=3))
+    options = {} if ros1 else {"little_endian": form == "little"}
+    payloads = [
+        bags.serialise(type, {**kind, "wide": n, "last": -n}, ros1, **options)
+        for n, kind in enumerate(kinds * 3)
+    ]
+    text = store.generate_msgdef(type, ros_version=2 - ros1)[0].encode()
+    decoder = find_decoder(
+        (Channel("/a", type, "ros1" if ros1 else "cdr", "msg", text),), (), payloads[0]
+    )
+    together, each = (read_table(d, payloads) for d in (decoder, decoder._replace(encoding="")))
+    assert together.arrays["last"].tolist() == [-n for n in range(len(payloads))]
+    assert together.arrays.keys() == each.arrays.keys() and together.names == each.names
+    for path, values in each.arrays.items():
+        assert_array_equal(together.arrays[path], values, strict=True)
 
 
 def test_big_endian_messages(tmp_path):

@@ -20,6 +20,11 @@ COMMAND = "lab_msgs/msg/Command"
 CAMERA = "/cam_high/image_raw/compressed"
 CUSTOM = {
     COMMAND: "string label\nfloat32[] cmd\nuint8 from\n",
+    "lab_msgs/msg/Everything": (
+        "bool on\nfloat64 wide\nstring text\nint16 short\nfloat64[] list\nbyte small\n"
+        "std_msgs/Empty nothing\nstring[] words\nuint8[3] few\nint64[] counts\nchar letter\n"
+        "geometry_msgs/Point32 point\nbool[] flags\nuint32[2] pair\nint8 last\n"
+    ),
     "foxglove_msgs/msg/CompressedVideo": (
         "builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format\n"
     ),

@@ -1,7 +1,7 @@
 """Turn decoded messages into an array for each field, with a row for each message."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import chain, pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -39,8 +39,12 @@ def to_columns(shape: Shape, values: list[Any], path: str = "") -> Columns:
             texts = [value or "" for value in values]
             too_long = max(map(len, texts), default=0) > MOST_VALUES
             return {path: Opaque(_TOO_LARGE) if too_long else Column(_objects(texts))}
-        case Record():
-            return _record(shape, values, path)
+        case Record(fields, getter):
+
+            def read(name: str, inner: str) -> Columns:
+                return to_columns(fields[name], list(map(getter(name), values)), inner)
+
+            return record_columns(fields, read, path)
         case Sequence():
             return _sequence(shape, [() if value is None else value for value in values], path)
 
@@ -59,12 +63,20 @@ def joined(batches: list[tuple[int, Columns]]) -> Columns:
     return result
 
 
+def taken(columns: Columns, rows: Array) -> Columns:
+    return {
+        path: own._replace(values=own.values[rows]) if isinstance(own, Column) else own
+        for path, own in columns.items()
+    }
+
+
 def _join(total: int, found: list[tuple[int, Column | Opaque]]) -> Column | Opaque:
     if opaque := next((own for _, own in found if isinstance(own, Opaque)), None):
         return opaque
     columns = [(start, own) for start, own in found if isinstance(own, Column)]
     # JSON that is null or empty throughout a batch says nothing of its kind.
-    columns = [(at, own) for at, own in columns if not _is_blank(own.values)] or columns[:1]
+    if len({(own.values.ndim, own.values.dtype.hasobject) for _, own in columns}) > 1:
+        columns = [(at, own) for at, own in columns if not _is_blank(own.values)] or columns[:1]
     first, arrays = columns[0][1], [own.values for _, own in columns]
     if len({(a.ndim, a.dtype.hasobject) for a in arrays}) > 1:
         return Opaque("its values are of several kinds")
@@ -91,16 +103,19 @@ def _is_blank(values: Array) -> bool:
     return not values.size or (values.dtype.kind == "f" and bool(np.isnan(values).all()))
 
 
-def _record(shape: Record, values: list[Any], path: str) -> Columns:
+def record_columns(
+    fields: Collection[str], read: Callable[[str, str], Columns], path: str
+) -> Columns:
+    """Gather the columns of a message's fields. `read` takes a field's name and its path."""
+    paths = {name: f"{path}.{name}" if path else name for name in fields if name != "frame_id"}
     columns = Columns()
-    for name, field in shape.fields.items():
-        if name != "frame_id":
-            inner = f"{path}.{name}" if path else name
-            columns |= to_columns(field, list(map(shape.getter(name), values)), inner)
-    real = all(isinstance(f, Number) and f.dtype.startswith("f") for f in shape.fields.values())
-    parts = [column.values for column in columns.values() if isinstance(column, Column)]
-    if real and len(parts) == len(shape.fields) > 1:  # A point, a vector or a quaternion.
-        return {path: Column(np.stack(parts, axis=1), names=tuple(shape.fields)), **columns}
+    for name, inner in paths.items():
+        columns |= read(name, inner)
+    own = (columns.get(inner) for inner in paths.values())
+    parts = [c.values for c in own if isinstance(c, Column) and c.values.ndim == 1]
+    if len(parts) == len(fields) > 1 and all(part.dtype.kind == "f" for part in parts):
+        # A point, a vector or a quaternion.
+        return {path: Column(np.stack(parts, axis=1), names=tuple(fields)), **columns}
     return columns
 
 
@@ -112,9 +127,11 @@ def _sequence(shape: Sequence, values: list[Any], path: str) -> Columns:
     if isinstance(item, Text):
         return {path: Column(_tuples(values), "names")}
     if isinstance(item, Number):
-        arrays = longest and all(isinstance(value, np.ndarray) for value in values)
-        flat = np.concatenate(values) if arrays else _numbers(list(chain(*values)), item.dtype)
-        return {path: Column(_rows(flat, lengths), "plain" if shape.fixed else "list")}
+        if longest and isinstance(values[0], np.ndarray):
+            flat = np.concatenate(values).astype(item.dtype, copy=False)
+        else:
+            flat = _numbers(list(chain(*values)), item.dtype)
+        return {path: Column(_rows(flat, lengths), "list" if shape.length is None else "plain")}
     columns = Columns()
     inside = f"{path}[:]" if isinstance(item, Record) else path
     for inner, own in to_columns(item, list(chain(*values)), inside).items() if longest else ():
@@ -144,8 +161,8 @@ def _rows(flat: Array, lengths: Array) -> Array:
 def _numbers(values: list[Any], dtype: str) -> Array:
     try:
         return np.array(values, dtype)
-    except OverflowError:  # ROS 1's `byte` has a sign, and ROS 2's has none.
-        return np.array(values, np.int16 if dtype == "uint8" else np.float64)
+    except OverflowError:  # `rosbags` gives `byte` one sign for both versions of ROS.
+        return np.array(values).astype(dtype)
 
 
 def _objects(values: list[Any]) -> Array:

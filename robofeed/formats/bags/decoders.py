@@ -51,6 +51,8 @@ class Decoder(NamedTuple):
     """Describes some decoded messages."""
     stamp: Callable[[Payload], int] | None = None
     """Reads the stamp of a type that starts with one, from a message's first bytes."""
+    encoding: str = ""
+    """`ros1` or `cdr`, for a ROS type."""
 
 
 def find_decoder(channels: tuple[Channel, ...], files: MessageFiles, first: Payload) -> Decoder:
@@ -89,7 +91,7 @@ def _ros_decoder(channel: Channel, files: MessageFiles, attempt: int) -> Decoder
     if (store := next(stores, None)) is None:
         return None
     name, old = full_name(channel.type), channel.encoding == "ros1"
-    shape = _ros_shape(store, (Nodetype.NAME, name), 0)
+    shape = _ros_shape(store, (Nodetype.NAME, name), old, 0)
     assert isinstance(shape, Record)
     stamp = None
     match next(iter(store.fielddefs[name][1]), None):
@@ -98,9 +100,9 @@ def _ros_decoder(channel: Channel, files: MessageFiles, attempt: int) -> Decoder
         case ("timestamp", (_, "builtin_interfaces/msg/Time")):
             stamp = partial(_ros1_stamp, 0) if old else _cdr_stamp
     if old and name == "sensor_msgs/msg/Image":
-        return Decoder(partial(_ros1_image, store, name), lambda _: shape, stamp)
+        return Decoder(partial(_ros1_image, store, name), lambda _: shape, stamp, channel.encoding)
     decode = store.deserialize_ros1 if old else store.deserialize_cdr
-    return Decoder(partial(decode, typename=name), lambda _: shape, stamp)
+    return Decoder(partial(decode, typename=name), lambda _: shape, stamp, channel.encoding)
 
 
 def _ros1_image(store: Typestore, name: str, message: Payload) -> Any:
@@ -109,20 +111,23 @@ def _ros1_image(store: Typestore, name: str, message: Payload) -> Any:
     return definition.deserialize_ros1(message, 0, definition.cls, store)[0]
 
 
-def _ros_shape(store: Typestore, described: Any, depth: int) -> Shape:
+def _ros_shape(store: Typestore, described: Any, old: bool, depth: int) -> Shape:
     kind, detail = described
     if depth > _DEEPEST:
         raise NotRead("its type contains itself")
     if kind == Nodetype.BASE:
-        return Text() if detail[0] == "string" else Number(_ROS_BYTES.get(detail[0], detail[0]))
+        dtype = "int8" if old and detail[0] == "byte" else _ROS_BYTES.get(detail[0], detail[0])
+        return Text() if dtype == "string" else Number(dtype)
     if kind != Nodetype.NAME:
-        return Sequence(_ros_shape(store, detail[0], depth), kind == Nodetype.ARRAY)
+        return Sequence(
+            _ros_shape(store, detail[0], old, depth), detail[1] if kind == Nodetype.ARRAY else None
+        )
     fields = dict(store.fielddefs[detail][1])
     # A field such as `from` has another name in Python.
     attributes = [field.name for field in dataclasses.fields(store.types[detail])]  # type: ignore[arg-type]
     getters = dict(zip(fields, map(attrgetter, attributes), strict=False))
     fields.pop("structure_needs_at_least_one_member", None)
-    shapes = {name: _ros_shape(store, field, depth + 1) for name, field in fields.items()}
+    shapes = {name: _ros_shape(store, field, old, depth + 1) for name, field in fields.items()}
     return Record(shapes, getters.__getitem__)
 
 

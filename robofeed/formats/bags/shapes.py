@@ -25,8 +25,8 @@ class Opaque:
 @dataclass(frozen=True)
 class Sequence:
     item: "Shape"
-    fixed: bool = False
-    """Its type sets its length, so its values do not belong to a list of names."""
+    length: int | None = None
+    """Where its type sets it. Its values then do not belong to a list of names."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from robofeed.formats.bags.alike import read_alike
 from robofeed.formats.bags.columns import (
     MOST_VALUES,
     NAME_FIELDS,
@@ -13,6 +14,7 @@ from robofeed.formats.bags.columns import (
     Columns,
     blank,
     joined,
+    taken,
     to_columns,
 )
 from robofeed.formats.bags.decoders import UNDECODABLE, Decoder
@@ -24,6 +26,7 @@ from robofeed.images.frames import Array
 STAMP_FIELDS = ("header", "timestamp")
 
 _BATCH_MESSAGES, _BATCH_BYTES = 2048, 4 << 20
+_MOST_GROUPS = 8
 _STAMPS = [
     (f"{stamp}.{seconds}", f"{stamp}.{nanoseconds}")
     for stamp in ("header.stamp", "timestamp")
@@ -57,12 +60,10 @@ def read_table(
         only: The top-level fields to keep.
         usual_joints: Gives the order of the joints, where it is not that of these messages.
     """
-    batches = []
-    for batch in _batches(decoder, messages):
-        shape = decoder.shape(batch)
-        if only is not None:
-            shape = replace(shape, fields={k: v for k, v in shape.fields.items() if k in only})
-        batches.append((len(batch), to_columns(shape, batch)))
+    batches, first = [], 0
+    for batch in _batches(messages):
+        batches.append((len(batch), _read_batch(decoder, batch, first, only)))
+        first += len(batch)
     columns = joined(batches)
     table = Table(stamps=_take_stamps(columns))
     _arrange_joints(table, columns, usual_joints)
@@ -83,19 +84,46 @@ def _add(table: Table, path: str, column: Column) -> None:
         table.names[path] = column.names
 
 
-def _batches(decoder: Decoder, messages: Iterable[Payload]) -> Iterator[list[Any]]:
-    decode, batch, size = decoder.decode, [], 0
-    for number, message in enumerate(messages):
-        try:
-            batch.append(decode(message))
-        except UNDECODABLE as error:
-            raise Malformed(f"message {number} does not decode ({error})") from None
+def _batches(messages: Iterable[Payload]) -> Iterator[list[Payload]]:
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
         size += len(message)
         if len(batch) == _BATCH_MESSAGES or size > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _read_batch(
+    decoder: Decoder, batch: list[Payload], first: int, only: Collection[str] | None
+) -> Columns:
+    """Read the messages that are alike together, a few groups of them, and decode the rest."""
+
+    def decoded(row: int) -> Any:
+        try:
+            return decoder.decode(batch[row])
+        except UNDECODABLE as error:
+            raise Malformed(f"message {first + row} does not decode ({error})") from None
+
+    sizes, left = np.fromiter(map(len, batch), int), np.ones(len(batch), bool)
+    groups: list[tuple[Array, Columns]] = []
+    while decoder.encoding and only is None and len(groups) < _MOST_GROUPS and left.any():
+        rows = np.flatnonzero(left & (sizes == sizes[left.argmax()]))
+        shape, own = decoder.shape([decoded(rows[0])]), [batch[row] for row in rows.tolist()]
+        if not (found := read_alike(shape, own, cdr=decoder.encoding == "cdr")):
+            break
+        groups.append((rows[found[0]], found[1]))
+        left[rows[found[0]]] = False
+    if len(rows := np.flatnonzero(left)):
+        shape = decoder.shape(values := list(map(decoded, rows.tolist())))
+        if only is not None:
+            shape = replace(shape, fields={k: v for k, v in shape.fields.items() if k in only})
+        groups.append((rows, to_columns(shape, values)))
+    columns = joined([(len(rows), own) for rows, own in groups])
+    order = np.concatenate([rows for rows, _ in groups]).argsort()
+    return taken(columns, order) if len(groups) > 1 else columns
 
 
 def _take_stamps(columns: Columns) -> Array | None:
