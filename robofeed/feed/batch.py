@@ -136,7 +136,9 @@ class _FrameStack:
                 stack = self._place(row, first + index, pixels, sample)
         if first:  # The oldest frame repeats where the episode began.
             stack[:first] = stack[first]
-        self.masks[row, first:] = True
+        self.masks[row, -min(count, (sample.step - sample.start) // sample.image_stride + 1) :] = (
+            True
+        )
 
     def pixels(self) -> Array:
         if not self.masks.any() or self._pixels is None:

@@ -31,11 +31,13 @@ class Sample(NamedTuple):
     action_dimensions: Sequence[int]
     cameras: Mapping[str, Camera]
     frames: Mapping[str, Sequence[Frame]]
-    """By role, oldest first, ending at the step; fewer than `image_history` near the start."""
+    """By role, oldest first, ending at the step. Near the start there are fewer than
+    `image_history`, and the first repeats."""
     start: int = 0
     """The first step after the last cut, before which the history is padding."""
     state_stride: int = 1
     action_stride: int = 1
+    image_stride: int = 1
     extras: Mapping[str, Array] = {}
     """By key, [state_history, ...] in the recorded type, at the steps of `state`."""
 

@@ -100,7 +100,7 @@ def _padded(frames: Sequence[Array], seen: Array, allocate: Allocate) -> Any:
     padded = allocate((len(frames), *largest), frames[0].dtype)
     padded[:] = 0
     for row, own in real.items():
-        padded[(row, *map(slice, own.shape))] = own
+        padded[row][tuple(slice(extent) for extent in own.shape)] = own
     return padded
 
 

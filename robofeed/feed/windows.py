@@ -55,6 +55,7 @@ class EpisodeArrays:
             frames={},
             state_stride=settings.state_stride,
             action_stride=settings.action_stride,
+            image_stride=settings.image_stride,
             extras=self._extras,
         )
         """What the episode's samples share. Its arrays have a row for every step."""
@@ -90,14 +91,14 @@ class EpisodeArrays:
             },
         )
 
-    def image_steps(self, step: int) -> range:
-        """Give the steps whose frames a sample has, oldest first."""
-        start, stride = (
-            self._bounds[bisect_right(self._bounds, step) - 1],
-            self._settings.image_stride,
-        )
-        count = min(self._settings.image_history, (step - start) // stride + 1)
-        return range(step - (count - 1) * stride, step + 1, stride)
+    def image_steps(self, step: int) -> Sequence[int]:
+        """Give the steps whose frames a sample has, oldest first and each once."""
+        start = self._bounds[bisect_right(self._bounds, step) - 1]
+        stride = self._settings.image_stride
+        oldest = step - (self._settings.image_history - 1) * stride
+        if oldest >= start:
+            return range(oldest, step + 1, stride)
+        return [start, *reversed(range(step, start, -stride))]
 
 
 class Windows:
@@ -132,7 +133,7 @@ class Windows:
 
     def at(self, step: int) -> Sample:
         steps, cameras = self.arrays.image_steps(step), self.template.cameras
-        self._recent = {key: f for key, f in self._recent.items() if steps.start <= key[1] <= step}
+        self._recent = {key: f for key, f in self._recent.items() if steps[0] <= key[1] <= step}
         read = {role: [self._frame(role, t) for t in steps] for role in cameras}
         return self.arrays.at(step, None)._replace(cameras=cameras, frames=read)
 

@@ -54,8 +54,7 @@ def check_item(item, arrays, sample):
 
     seen = [row - k * sample["image_stride"] for k in (2, 1, 0)]
     assert item["image_masks"]["cam_high"].tolist() == [t >= first for t in seen]
-    oldest = min(t for t in seen if t >= first)
-    assert list(map(read_card, item["images"]["cam_high"])) == [max(t, oldest) for t in seen]
+    assert list(map(read_card, item["images"]["cam_high"])) == [max(t, first) for t in seen]
 
 
 def sample_of(strides, mode):
