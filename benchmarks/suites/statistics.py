@@ -36,10 +36,13 @@ def run(bench: Bench) -> Iterator[Row]:
     release = _unpack_release(bench.fresh("release"))
     for name, recipe, repeats in (("R", JACO_RECIPE, 5), ("A", None, 5), ("M", None, 2)):
         warm(folder := bench.workload(name))
-        job = json.dumps([str(folder), recipe, repeats, str(bench.scratch)])
-        ours, theirs = _time(_REPOSITORY, job), _time(release, job)
-        limit = round(max(_MOST_RATIO, _UNNOTICED_SECONDS / theirs), 1)
-        yield Row(f"{name}, one core", "s", ours, f"the release {_RELEASE}", theirs, at_most=limit)
+        work = json.dumps([str(folder), recipe, repeats, str(bench.scratch)])
+        ours, theirs = _time(_REPOSITORY, work), _time(release, work)
+        job, unnoticed = f"{name}, one core", ours < _UNNOTICED_SECONDS
+        limit = None if unnoticed else _MOST_RATIO
+        yield Row(job, "s", ours, f"the release {_RELEASE}", theirs, at_most=limit)
+        if unnoticed:
+            yield Row(job, "s", ours, at_most=_UNNOTICED_SECONDS)
 
     _compute(many := bench.workload("M"))
     yield Row("M, unchanged", "s", seconds(partial(_compute, many)), "the first run", ours)
@@ -47,8 +50,8 @@ def run(bench: Bench) -> Iterator[Row]:
     chunks = partial(_compute, bench.workload("L") / "long", horizon=64, delta=True)
     bench.fresh("cache")
     took, peak = in_fresh_process(partial(seconds, chunks, repeats=1))
-    yield Row("L, `--horizon 64 --delta`", "s", took)
-    yield Row("L, `--horizon 64 --delta`, peak memory", "MB", peak, at_most=_MOST_MB)
+    yield Row("L, --horizon 64 --delta", "s", took)
+    yield Row("L, --horizon 64 --delta, peak memory", "MB", peak, at_most=_MOST_MB)
 
 
 def _compute(folder: Path, *, horizon: int = 1, delta: bool = False) -> None:
