@@ -108,7 +108,7 @@ class ConvertRequest:
 
 def run_conversion(request: ConvertRequest, runner: Runner) -> list[Conversion]:
     """Convert each dataset of a profile or of some paths. One that fails does not stop the rest."""
-    decisions = request.decisions and str(request.decisions)
+    decisions = str(request.decisions) if request.decisions else None
     if decisions and request.to == STORE:
         _log.warning("%s", _STORE_IS_UNDECIDED)
     if request.source is None:

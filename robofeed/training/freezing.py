@@ -68,7 +68,7 @@ def write_profile(folder: RunFolder, profile: Profile, *, frozen: bool = False) 
 
 def _keep_decisions(folder: RunFolder, profile: Profile) -> dict[str, str]:
     """Copy each file of decisions into a run's folder, and give the name of each one's copy."""
-    files = filter(None, (settings.decisions for settings in (profile, *profile.datasets)))
+    files = filter(None, (profile.decisions, *(entry.decisions for entry in profile.datasets)))
     copies = {
         file: f"decisions{f'-{number + 1}' if number else ''}.yaml"
         for number, file in enumerate(dict.fromkeys(files))

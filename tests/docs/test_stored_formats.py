@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import xxhash
 
+from robofeed import StoreWriter
 from robofeed.cli import main
-from robofeed.formats.store.live import StoreWriter
 from tests.buffer.support import fill, make_profile
 from tests.docs.pages import Page, coded
 from tests.support import aloha

@@ -1,11 +1,15 @@
 """A stored bag keeps each topic's own times, so it is read on any clock."""
 
+from fractions import Fraction
+
+import av
 import numpy as np
 import pytest
 
 from robofeed import convert_dataset, open_dataset
 from tests.store.helpers import store_of
 from tests.support import bags
+from tests.support.cards import card, read_card
 
 ACTION = {"action": {"key": "/arm/command.cmd"}}
 
@@ -51,3 +55,29 @@ def test_a_bag_that_is_split_anew_counts_once(tmp_path):
         convert_dataset(tmp_path / "data", tmp_path / "store", recipe=recipe, n_workers=1)
         stored, recorded = open_dataset(tmp_path / "store"), open_dataset(tmp_path / "data", recipe)
         assert len(stored) == count and [*map(len, stored)] == [*map(len, recorded)]
+
+
+@pytest.mark.parametrize("b_frames", [0, 2])
+def test_h264_packets_are_copied(tmp_path, b_frames):
+    encoder = av.CodecContext.create("libx264", "w")
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = (
+        64,
+        48,
+        "yuv420p",
+        Fraction(1, 10),
+    )
+    encoder.options = {"g": "4", "bf": str(b_frames), "sc_threshold": "0"}
+    frames = [av.VideoFrame.from_ndarray(card(n)).reformat(format="yuv420p") for n in range(11)]
+    packets = [bytes(packet) for frame in (*frames, None) for packet in encoder.encode(frame)]
+    messages = []
+    for number, data in enumerate(packets):
+        time = bags.START + number * 100 * bags.MS
+        fields = {"timestamp": bags.stamp(time), "data": data, "format": "h264"}
+        messages += [("/top", "foxglove_msgs/msg/CompressedVideo", time, fields)]
+        messages += [bags.joints(time, [number, 0, 0])]
+    bags.write(tmp_path / "data/take", messages, "plain")
+    store_of(tmp_path / "data", tmp_path / "store", verify=True)
+    (shard,) = tmp_path.glob("store/shards/*")
+    assert b"".join(packets) in shard.read_bytes()
+    (episode,) = open_dataset(tmp_path / "store")
+    assert [read_card(episode.frame("top", step)) for step in (9, 0, 5, 10)] == [9, 0, 5, 10]

@@ -166,6 +166,7 @@ def test_jpeg_is_smaller_and_close(tmp_path):
     assert 0 < np.abs(Samples(profile)[0]["images"]["cam_high"] - wanted).mean() < 2
 
 
+@pytest.mark.slow
 def test_only_what_has_changed_is_prepared_again(tmp_path):
     write_rig(data := tmp_path / "data", (4, 4, 4))
     (decisions := tmp_path / "decisions.yaml").write_text("{}")

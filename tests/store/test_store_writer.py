@@ -8,9 +8,8 @@ import cv2
 import numpy as np
 import pytest
 
-from robofeed import DataError, PassingFault, UsageError, check_dataset, open_dataset
+from robofeed import DataError, PassingFault, StoreWriter, UsageError, check_dataset, open_dataset
 from robofeed.formats.store import writer
-from robofeed.formats.store.live import StoreWriter
 from tests.store.helpers import cli, contents, store_of
 from tests.support import aloha
 from tests.support.cards import card, read_card
@@ -22,7 +21,7 @@ JPEGS = [cv2.imencode(".jpg", frame[..., ::-1])[1] for frame in CARDS]
 KILLED = """
 import os, signal, sys
 import numpy as np
-from robofeed.formats.store.live import StoreWriter
+from robofeed import StoreWriter
 
 def frames(number):
     for step in range(9):
