@@ -44,7 +44,7 @@ def settled(path):
 
 
 def edit_metadata(file, **changes):
-    """Rewrite a `.zarray` with sorted keys, as zarr-python 2 writes it."""
+    """Rewrite metadata with sorted keys, as zarr-python 2 writes it."""
     file.write_text(json.dumps(json.loads(file.read_text()) | changes, sort_keys=True))
 
 
@@ -99,6 +99,16 @@ def test_umi_with_its_image_codecs(tmp_path, compressor, codec):
     wanted = getattr(imagecodecs, f"{name}_decode")(encode(frames[3], compressor["level"]))
     assert_allclose(episode.frame("camera0_rgb", 2), wanted, atol=3 * (codec == "jpeg"))
     assert episode._reader.recording.cameras["camera0_rgb"].codec == codec
+
+
+def test_an_image_codec_in_format_3(tmp_path):
+    frames = ARRAYS["img"].astype("u1")
+    path = write_buffer(tmp_path / "a.zarr", {**ARRAYS, "img": frames}, version=3, rows=1)
+    for step, frame in enumerate(frames):
+        (path / f"data/img/c/{step}/0/0/0").write_bytes(imagecodecs.jpegxl_encode(frame))
+    codec = {"name": "imagecodecs_jpegxl", "configuration": {"lossless": True}}
+    edit_metadata(path / "data/img/zarr.json", codecs=[codec])
+    assert_array_equal(joined(path, "img"), frames, strict=True)
 
 
 def test_what_is_a_camera_and_what_is_an_attribute(tmp_path):

@@ -18,6 +18,7 @@ from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.formats.base import EXCLUDE_FIX
 from robofeed.formats.zarr.codecs import prepare_codecs
 from robofeed.formats.zarr.containers import Container
+from robofeed.formats.zarr.images import with_image_decoders
 from robofeed.images.frames import Array
 from robofeed.support.sources import File
 
@@ -44,7 +45,9 @@ class ZarrArray:
             last = metadata.get("codecs", codecs)[-1]
             self._blosc = last.get("id", last.get("name")) == "blosc"
             warnings.simplefilter("ignore")  # They are advice for the program that wrote it.
-            self._array = zarr.Array.from_dict(StorePath(_Chunks(self)), metadata)
+            self._array = zarr.Array.from_dict(
+                StorePath(_Chunks(self)), with_image_decoders(metadata)
+            )
         self.shape: tuple[int, ...] = self._array.shape
         self.chunks: tuple[int, ...] = self._array.chunks
         dtype = self._array.dtype
