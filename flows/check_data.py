@@ -27,6 +27,9 @@ def check_data(
     path: str | None = None,
     recipe: str | None = None,
     format: str | None = None,
+    propose: str | None = None,
+    cached: bool = False,
+    decisions: str | None = None,
 ) -> list[CheckReport]:
     """Find the faults in each dataset's episodes.
 
@@ -40,6 +43,9 @@ def check_data(
         path: Recordings to check, in place of a profile.
         recipe: The recipe to read path through.
         format: The format to look for in path; by default it is detected.
+        propose: A YAML file to which the decisions that the findings suggest are added.
+        cached: Read only the episodes that have changed since the last check.
+        decisions: A file of decisions, in place of the profile's.
     """
     request = CheckRequest(**locals())
     name, reports = run_checks(request, TASKS)
@@ -54,5 +60,5 @@ def check_arrivals(loaded: Profile, profile: str, root: str | None, n_workers: i
     """Under `ingest.check`, check the episodes that are new. Tells whether there were any."""
     due = loaded.checked_file and TASKS.step("look for unchecked", partial(has_unchecked, loaded))
     if due:
-        check_data(profile, root, n_workers, only_new=True)
+        check_data(profile, root, n_workers, only_new=True, decisions=loaded.decisions)
     return bool(due)

@@ -204,7 +204,7 @@ def test_a_camera_may_stand_still_while_the_arm_does(tmp_path):
         for name in ("state", "action", "frames"):
             recorded[name][:12] = [recorded[name][11]] * 12
 
-    assert check(written(tmp_path, plant=rest)).findings == []
+    assert "frozen" not in {f.kind for f in check(written(tmp_path, plant=rest)).findings}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.checks.episode import EpisodeOutline
+from robofeed.checks.curation.peers import Demonstration
+from robofeed.checks.curation.run import curate
 from robofeed.checks.findings import Finding, Severity, name_columns
+from robofeed.checks.outline import EpisodeOutline
 from robofeed.data.names import describe_order, is_misordered
 from robofeed.formats.base import Entry
 
@@ -48,8 +50,19 @@ def compare(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
     yield from _absent_fields(episodes)
     yield from _column_orders(episodes)
     yield from _still_columns(episodes)
-    yield from _duplicates(episodes)
+    yield from (duplicates := list(_duplicates(episodes)))
     yield from _empty_instructions(episodes)
+    yield from curate(_demonstrations(episodes, {finding.episode for finding in duplicates}))
+
+
+def _demonstrations(
+    episodes: Sequence[CheckedEpisode], duplicates: set[str | None]
+) -> Iterator[Demonstration]:
+    for file, entry, own in episodes:
+        if own.movement and entry.id not in duplicates:
+            task = " ".join((own.instruction or "").lower().split()).rstrip(".")
+            about = entry.id, file, entry.splits, task, own.control_hz
+            yield Demonstration(*about, own.movement, own.cameras)
 
 
 def _usual_shapes(episodes: Sequence[CheckedEpisode]) -> dict[str, _UsualShape]:

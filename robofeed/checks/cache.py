@@ -16,17 +16,18 @@ from typing import Any
 import numpy as np
 
 from robofeed import __version__
-from robofeed.checks.episode import EpisodeOutline, Motion, Shape
+from robofeed.checks.curation.footage import Footage
+from robofeed.checks.curation.movement import Movement
 from robofeed.checks.findings import CheckReport, EpisodeFacts, Finding
+from robofeed.checks.outline import EpisodeOutline, Motion, Shape
 from robofeed.data.frozen import episode_hint
-from robofeed.data.table import EpisodeRef, EpisodeTable, ReadOptions
+from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.stats.cache import USER_CACHE_BYTES, Cache
 from robofeed.support.files import digest, hash_text, user_cache
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to a rule or a measurement."""
 
-_PASSING_KINDS = ("busy", "not_checked")
 _KEPT_REPORTS = 8
 _KEPT_VARIANTS = 4
 """Of one episode: with and without frames, a recipe or a decision."""
@@ -36,7 +37,9 @@ create table if not exists episodes (key text unique, id text, record text);
 create index if not exists episodes_by_id on episodes (id);
 create table if not exists reports (key text unique, record text);
 """
-_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (EpisodeOutline, Finding, Motion, Shape)}
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind for kind in (EpisodeOutline, Finding, Footage, Motion, Movement, Shape)
+}
 _log = logging.getLogger(__name__)
 
 
@@ -59,8 +62,8 @@ class CheckCache:
     def __init__(self, file: Path, table: EpisodeTable, quick: bool) -> None:
         self.grown = False
         self._file = file
-        self._salts: dict[int, str] = {}
-        self._about = [VERSION, __version__, quick]
+        self._options, self._about = table.options, [VERSION, __version__, quick]
+        self._salt = digest([*self._about, table.options.record()])
         self._keys = {ref.row: self._key(ref) for ref in table}
         self._report_key = digest([len(table.kept), *self._keys.values()])
         self._unsaved: list[tuple[str, str, str]] = []
@@ -73,17 +76,20 @@ class CheckCache:
         with self._connected() as database:
             query = "select record from reports where key = ?"
             for (record,) in database.execute(query, [self._report_key]):
-                checked.episodes, checked.dropped, findings, facts = json.loads(record)
+                checked.episodes, checked.dropped, findings, facts, checked.clocks = json.loads(
+                    record
+                )
                 checked.findings += (Finding(**finding) for finding in findings)
                 checked.facts = {id: EpisodeFacts(*own) for id, own in facts.items()}
                 return True
         return False
 
     def remember(self, checked: CheckReport) -> None:
-        if not self._whole or any(f.kind in _PASSING_KINDS for f in checked.findings):
+        if not self._whole or any(map(_may_pass, checked.findings)):
             return
         findings = [vars(finding) for finding in checked.findings]
-        record = json.dumps([checked.episodes, checked.dropped, findings, checked.facts])
+        counts = checked.episodes, checked.dropped
+        record = json.dumps([*counts, findings, checked.facts, checked.clocks])
         with self._connected() as database:
             database.execute("replace into reports values (?, ?)", [self._report_key, record])
             newest = "select rowid from reports order by rowid desc limit ?"
@@ -98,7 +104,7 @@ class CheckCache:
                     yield row, json.loads(record, object_hook=_revived)
 
     def add(self, ref: EpisodeRef, outline: EpisodeOutline) -> None:
-        if outline.linked or any(f.kind in _PASSING_KINDS for f in outline.findings):
+        if outline.linked or any(map(_may_pass, outline.findings)):
             self._whole = False
             return
         self._unsaved.append(
@@ -121,12 +127,9 @@ class CheckCache:
             )
 
     def _key(self, ref: EpisodeRef) -> str:
-        return f"{episode_hint(ref, self._salt(ref.options)):x}{hash_text(ref.part.file.path):x}"
-
-    def _salt(self, options: ReadOptions) -> str:
-        if id(options) not in self._salts:
-            self._salts[id(options)] = digest([*self._about, options.record()])
-        return self._salts[id(options)]
+        usual = ref.options is self._options
+        salt = self._salt if usual else digest([*self._about, ref.options.record()])
+        return f"{episode_hint(ref, salt):x}{hash_text(ref.part.file.path):x}"
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -152,6 +155,11 @@ class CheckCache:
         _log.warning("%s: %s, so this check is not cached.", self._file, error)
         self._usable = False
         self._file.unlink(missing_ok=True)
+
+
+def _may_pass(finding: Finding) -> bool:
+    """Tell whether a finding can go away while the files stay the same."""
+    return finding.kind == "busy" or (finding.kind == "not_checked" and "install" in finding.fix)
 
 
 def _plain(value: Any) -> Any:

@@ -1,21 +1,26 @@
 """Run the checks on one episode, and summarise it for the comparison with others."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import xxhash
 
 from robofeed.checks import values
+from robofeed.checks.curation.footage import Footage, Thumbnails
+from robofeed.checks.curation.movement import FEWEST_STEPS, Signals, measure_movement, unwrapped
 from robofeed.checks.findings import Finding, Severity, from_fault
+from robofeed.checks.outline import EpisodeOutline, Motion, Shape
 from robofeed.checks.pixels import check_frames
+from robofeed.checks.streams import check_streams
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, FaultKind, UsageError
-from robofeed.images.frames import Array
+from robofeed.images.frames import Array, Camera
 from robofeed.inspection.signals import has_step_rows, is_clock, source_keys, vector_keys
 from robofeed.recipes.columns import recorded_names
 
@@ -29,62 +34,16 @@ STILL_RANGE = 1e-6
 """A column that stays within this never moves."""
 
 _PACKET_TIMES = "packet_times_ms"
-
-
-class Shape(NamedTuple):
-    """The shape of an array or a camera, which should be the same in every episode."""
-
-    surplus: int | None
-    """Its rows less the episode's steps; None for a single value."""
-    row: tuple[int, ...]
-    vital: bool
-    """Training reads it."""
-
-
-class Motion(NamedTuple):
-    """How each column of state or action behaved."""
-
-    still: tuple[bool, ...]
-    smooth: tuple[bool, ...]
-    """It took more than two values, unlike a switch."""
-
-
-@dataclass(slots=True)
-class EpisodeOutline:
-    """One episode's own findings, and its outline."""
-
-    steps: int
-    trailing_row: bool
-    findings: list[Finding] = field(default_factory=list)
-    shapes: dict[str, Shape] = field(default_factory=dict)
-    absent: dict[str, str] = field(default_factory=dict)
-    """The conventional key, or nothing, for each of state and action that it lacks."""
-    motions: dict[str, Motion] = field(default_factory=dict)
-    names: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """Of the columns of those motions that have names."""
-    digest: str = ""
-    instruction: str | None = None
-    """None where it could not be read."""
-    control_hz: float | None = None
-    linked: bool = False
-    """It reads other files, whose changes its hint would miss."""
-
-
-class SharedOutlines:
-    """Deduplicates equal outlines, as every episode's is kept in memory until the end."""
-
-    def __init__(self) -> None:
-        self._known: dict[object, Any] = {}
-
-    def share(self, examined: EpisodeOutline) -> EpisodeOutline:
-        for name in ("shapes", "absent", "motions", "names"):
-            own = getattr(examined, name)
-            setattr(examined, name, self._known.setdefault((name, *own.items()), own))
-        return examined
+_WIDEST = 128
+_COMMAND = re.compile("action|command|target|reward", re.I)
+"""Such arrays stand in for a missing state only if there are no others."""
 
 
 def examine(episode: EpisodeReader, *, pixels: bool, verify: bool) -> EpisodeOutline:
     """Run every check that needs no other episode. Raises `DataError` if it does not open."""
+    if episode.rate:  # Every recorded step is checked.
+        read = episode.recording, episode.recipe, episode.space, episode.decision
+        episode = EpisodeReader(*read, extras=episode.extras)
     return _EpisodeCheck(episode).run(pixels, verify)
 
 
@@ -95,8 +54,17 @@ class _EpisodeCheck:
         self._result = EpisodeOutline(recording.steps, recording.conventions.trailing_row)
         self._findings = self._result.findings
         self._sources = {name: source_keys(episode, name) for name in FIELDS}
-        self._signals: dict[str, tuple[int, Array]] = {}
-        """The first step and values of state and action; without those, of other float arrays."""
+        self._signals: dict[str, Array] = {}
+        """The state and the action at each step; without those, the other float arrays."""
+        self._labels: dict[str, str] = {}
+        """The key of each field in `_signals`."""
+        self._is_bag = bool(recording.streams)
+        """Its arrays' rows are messages, in which NaN may stand for a joint that one lacks."""
+        self._rows: Array = np.arange(0)
+        """The recording's row at each step, once the timeline is known."""
+        self._cuts: Array = np.arange(0)
+        self._trimmed = bool(episode.decision and episode.decision.changes_length)
+        """Faults in the rows that a decision leaves out are not reported."""
 
     def run(self, pixels: bool, verify: bool) -> EpisodeOutline:
         recording = self._recording
@@ -105,11 +73,18 @@ class _EpisodeCheck:
             self._findings.append(Finding("error", "no_steps", "the episode has no steps"))
             return self._result
         used = {key for keys in self._sources.values() for key in keys if recording.has_array(key)}
-        stand_ins = [] if used else vector_keys(recording)
-        for key in dict.fromkeys([*recording.arrays, *sorted(used)]):
-            self._check_array(key, used=key in used, stand_in=key in stand_ins)
+        untimed = self._find_steps()
+        if self._is_bag:
+            self._check_topics(used)
+        else:
+            stand_ins = [] if used else vector_keys(recording)
+            for key in dict.fromkeys([*recording.arrays, *sorted(used)]):
+                self._check_array(key, used=key in used, stand_in=key in stand_ins)
         self._check_fields()
+        if not any(finding.severity == "error" for finding in self._findings):
+            self._findings += untimed
         self._check_signals()
+        self._check_movement(pixels)
         self._check_attributes()
         with self._noting():
             self._check_cameras(pixels)
@@ -126,6 +101,33 @@ class _EpisodeCheck:
                 raise  # None of the episode's values can be trusted.
             return [from_fault(fault, origin=self._recording.origin)]
         return []
+
+    def _find_steps(self) -> list[Finding]:
+        """Build the timeline. If that fails, the checks of the arrays may tell better why."""
+        try:
+            self._rows = np.asarray(self._episode.recorded_steps)
+            self._cuts = self._episode.timeline.cuts
+            self._result.steps = self._episode.timeline.length
+        except DataError as fault:
+            return [from_fault(fault, origin=self._recording.origin)]
+        return []
+
+    def _check_topics(self, used: set[str]) -> None:
+        for key in sorted(used):
+            info = self._recording.arrays.get(key)
+            self._result.shapes[key] = Shape(0, info.shape[1:] if info else (), True)
+        with self._noting():
+            found, self._result.clock = check_streams(self._episode)
+            self._findings += found
+
+    def _kept(self, array: Array) -> Array:
+        """Put zeros in the rows of a float array that a decision leaves out."""
+        stepped = array.ndim and has_step_rows(self._recording, len(array))
+        if not (self._trimmed and len(self._rows) and stepped and array.dtype.kind == "f"):
+            return array
+        kept = np.zeros_like(array)
+        kept[self._rows] = array[self._rows]
+        return kept
 
     @contextmanager
     def _noting(self, key: str | None = None, kind: FaultKind = "unreadable") -> Iterator[None]:
@@ -155,13 +157,14 @@ class _EpisodeCheck:
                 known = recorded_names(self._recording, key, math.prod(array.shape[1:]))
                 names = known.names if known else ()
                 severity: Severity = "error" if vital else "warning"
-                self._findings += values.not_finite(key, array, severity, names)
+                self._findings += values.not_finite(key, self._kept(array), severity, names)
                 if used:
                     self._findings += values.uneven_rows(key, array)
                 if is_clock(key) and array.ndim:
-                    self._findings += values.timestamps(key, array)
-                if stand_in and array.dtype != object and len(array):
-                    self._signals[key] = 0, array.reshape(len(array), -1)
+                    counted = self._rows if self._trimmed else None
+                    self._findings += values.timestamps(key, array, counted)
+                if stand_in and array.dtype != object and len(array) >= self._result.steps:
+                    self._signals[key] = array.reshape(len(array), -1)[self._rows]
                     self._result.names[key] = names
         surplus = shape[0] - self._result.steps if shape else None
         self._result.shapes[key] = Shape(surplus, shape[1:], vital)
@@ -186,21 +189,23 @@ class _EpisodeCheck:
                 if names := self._episode.names(name):
                     self._result.names.setdefault(label, tuple(names[d] for d in dimensions))
                 # Where both are read from one array, it is one signal.
-                self._signals.setdefault(
-                    label, (int(next(iter(self._episode.recorded_steps), 0)), built)
-                )
+                self._signals.setdefault(label, built)
+                self._labels[name] = label
 
     def _check_signals(self) -> None:
         hashed = xxhash.xxh3_128()
-        for key, (first, recorded) in list(self._signals.items()):
+        for key, recorded in list(self._signals.items()):
             hashed.update(repr((key, recorded.shape)).encode(errors="surrogatepass"))
             hashed.update(recorded.tobytes())
             signal = recorded.astype(np.float64)
             if not signal.size or not np.isfinite(signal).all():
                 del self._signals[key]
                 continue
-            self._signals[key] = first, signal
-            self._findings += values.jumps(key, signal, first, self._result.names.get(key, ()))
+            self._signals[key], names = signal, self._result.names.get(key, ())
+            for start, stop in pairwise([0, *self._cuts, len(signal)]):
+                self._findings += values.jumps(
+                    key, signal[start:stop], int(self._rows[start]), names
+                )
             least, most = signal.min(axis=0), signal.max(axis=0)
             between = ((signal > least) & (signal < most)).any(axis=0)
             still = most - least <= STILL_RANGE
@@ -220,28 +225,74 @@ class _EpisodeCheck:
                     if key == _PACKET_TIMES:
                         self._findings += values.timestamps(key, value)
 
+    def _check_movement(self, pixels: bool) -> None:
+        signals, absent = self._signals, self._result.absent
+        fields = {name: key for name, key in self._labels.items() if key in signals}
+        if len(fields) + len(absent) < len(FIELDS):
+            return  # The fault of the state or the action is reported.
+        states = [key for key in signals if not _COMMAND.search(key)]
+        keys = list(fields.values())[:1] or states or list(signals)
+        if not keys or len(self._rows) < FEWEST_STEPS:
+            return
+        names = [name for key in keys for name in self._column_names(key, len(keys) > 1)]
+        pose = np.hstack([signals[key] for key in keys])
+        action = unwrapped(signals[fields["action"]][:, :_WIDEST]) if len(fields) > 1 else None
+        commanded = "state" not in fields if fields else not states
+        about = keys[0], tuple(names[:_WIDEST]), unwrapped(pose[:, :_WIDEST]), commanded, action
+        filmed = pixels and bool(self._recording.cameras)
+        seen = Signals(*about, self._rows, self._cuts)
+        self._result.movement = measure_movement(seen, filmed=filmed)
+
+    def _column_names(self, key: str, among_several: bool) -> Sequence[str]:
+        names, width = self._result.names.get(key, ()), self._signals[key].shape[1]
+        return [f"{key}[{n}]" for n in range(width)] if among_several and not names else names
+
     def _check_cameras(self, pixels: bool) -> None:
         recording, choices = self._recording, self._episode.recipe.cameras
         chosen = {choice.name for choice in (choices or {}).values()}
+        # A decision may have swapped them. Each is then checked as the camera that it really is.
+        names = {self._episode.recorded_camera(name).key: name for name in recording.cameras}
         for camera in recording.cameras.values():
-            vital = choices is None or not chosen.isdisjoint((camera.name, camera.key))
+            if (name := names.get(camera.key)) is None:
+                continue
+            named = recording.cameras[name]
+            vital = choices is None or not chosen.isdisjoint((named.name, named.key))
+            vital &= not (self._is_bag and camera.depth and choices is None)
             size = (camera.height, camera.width) if camera.height else (-1, -1)
-            self._result.shapes[camera.key] = Shape(0, size, vital)
+            self._result.shapes[named.key] = Shape(0, size, vital)
             with self._noting(camera.key):
-                surplus = recording.frame_count(camera) - recording.steps
-                self._result.shapes[camera.key] = Shape(surplus, size, vital)
-                if pixels:
-                    self._findings += check_frames(recording, camera, self._moves)
+                count = recording.frame_count(camera)
+                surplus = 0 if self._is_bag else count - recording.steps
+                self._result.shapes[named.key] = Shape(surplus, size, vital)
+                stepped = vital if self._is_bag else has_step_rows(recording, count)
+                if pixels and (footage := self._check_frames(camera, stepped)) and vital:
+                    self._result.cameras[name] = footage._replace(key=named.key)
         for name in sorted(chosen):
             with self._noting(name, "missing_key"):
                 self._episode.recorded_camera(name)
 
-    def _moves(self, steps: range) -> bool:
+    def _check_frames(self, camera: Camera, stepped: bool) -> Footage | None:
+        """With `stepped`, the camera has a frame for each step."""
+        stepped, movement = stepped and bool(len(self._rows)), self._result.movement
+        shown = self._episode.camera_rows(camera) if stepped else self._rows
+        every = np.arange(self._recording.frame_count(camera))
+        rows = np.unique(shown) if stepped and self._trimmed else every
+
+        def moves(frames: range) -> bool:
+            return self._moves(slice(*shown.searchsorted([frames.start, frames.stop])))
+
+        thumbnails = Thumbnails(shown, movement) if stepped and movement else None
+        found = list(check_frames(self._recording, camera, rows, moves, thumbnails))
+        self._findings += found
+        if thumbnails is None or found:  # Black or frozen frames would mislead the comparison.
+            return None
+        return thumbnails.measure(camera, self._episode.timeline.lags.get(camera.key, 0))
+
+    def _moves(self, steps: slice) -> bool:
         """Tell whether the arm moves, by its state if it has one: a command may move nothing."""
         signals = list(self._signals.values())
-        for first, signal in signals if len(self._result.absent) == len(FIELDS) else signals[:1]:
-            during = signal[max(steps.start - first, 0) : max(steps.stop - first, 0)]
+        for signal in signals if len(self._result.absent) == len(FIELDS) else signals[:1]:
             enough = np.maximum(MOVING_SHARE * np.ptp(signal, axis=0), values.JUMP_FLOOR)
-            if len(during) and (np.ptp(during, axis=0) > enough).any():
+            if len(during := signal[steps]) and (np.ptp(during, axis=0) > enough).any():
                 return True
         return False

@@ -24,6 +24,10 @@ Kind = Literal[
     "empty_instruction",
     "incomplete",
     "not_checked",
+    "stale",
+    "dropped_messages",
+    "clocks",
+    "recovered",
     "idle_start",
     "idle_end",
     "pause",
@@ -64,6 +68,8 @@ class Finding:
     def __post_init__(self) -> None:
         if self.severity == "error":
             object.__setattr__(self, "score", 1.0)
+            lasting = self.episode is not None and self.kind != "busy"
+            object.__setattr__(self, "proposal", {"drop": True} if lasting else None)
 
 
 class EpisodeFacts(NamedTuple):
@@ -85,10 +91,12 @@ class CheckReport:
     quick: bool
     episodes: int = 0
     dropped: int = 0
-    """Episodes that the recipe leaves out, which are not checked."""
+    """Episodes that a filter or a decision leaves out, which are not checked."""
     findings: list[Finding] = field(default_factory=list)
     facts: dict[str, EpisodeFacts] = field(default_factory=dict, repr=False)
     """By id, for each episode that opened."""
+    clocks: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    """By id, for each bag: its clock, and the age of each topic at the steps."""
 
     def scores(self) -> dict[str, float]:
         """Score each episode that has findings, from 0 to 1. Several findings add up."""
@@ -117,6 +125,7 @@ class CheckReport:
             "dropped_episodes": self.dropped,
             "errors": [dict(vars(finding)) for finding in self.errors],
             "warnings": [dict(vars(finding)) for finding in self.warnings],
+            **({"clocks": self.clocks} if self.clocks else {}),
         }
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from robofeed.checks.curation.footage import Thumbnails
 from robofeed.checks.findings import Finding, from_fault, numbered
 from robofeed.errors import DataError
 from robofeed.formats.base import Recording
@@ -25,15 +26,19 @@ _MOST_FAILURES = 20
 
 
 def check_frames(
-    recording: Recording, camera: Camera, moves: Callable[[range], bool]
+    recording: Recording,
+    camera: Camera,
+    rows: Array,
+    moves: Callable[[range], bool],
+    thumbnails: Thumbnails | None = None,
 ) -> Iterator[Finding]:
-    """Find undecodable, resized and black frames, and frozen ones where `moves(steps)`."""
-    key, count = camera.key, recording.frame_count(camera)
+    """Find undecodable, resized and black frames, and frozen ones where `moves(rows)`."""
+    key, count = camera.key, len(rows)
     failed: dict[int, Finding] = {}
     black, resized, size = [], [], None
     runs: list[range] = []
     held: Array | None = None
-    for row in range(count):
+    for row in rows.tolist():
         pixels = _decode(recording, camera, row)
         if isinstance(pixels, Finding):
             failed[row], held = pixels, None
@@ -43,10 +48,12 @@ def check_frames(
         size = size or pixels.shape[:2]
         if pixels.shape[:2] != size:
             resized.append(row)
+        if thumbnails and not camera.depth:
+            thumbnails.add(row, pixels)
         if _is_black(pixels, camera):
             black.append(row)
             held = None
-        elif held is not None and _is_same(pixels, held, camera):
+        elif held is not None and runs[-1].stop == row and _is_same(pixels, held, camera):
             runs[-1] = range(runs[-1].start, row + 1)
         else:
             held = pixels
@@ -62,11 +69,13 @@ def check_frames(
         yield Finding("error", "width", message, key, resized[0])
     if black:
         where = "every step" if len(black) == count else numbered("step", black)
-        yield Finding("warning", "black", f"the frame is black at {where}", key, black[0])
+        yield Finding(
+            "warning", "black", f"the frame is black at {where}", key, black[0], stop=black[-1] + 1
+        )
     frozen = [row for run in runs if len(run) >= FROZEN_STEPS and moves(run) for row in run[1:]]
     if frozen:
         message = f"the frame does not change at {numbered('step', frozen)}, while the arm moves"
-        yield Finding("warning", "frozen", message, key, frozen[0])
+        yield Finding("warning", "frozen", message, key, frozen[0], stop=frozen[-1] + 1)
 
 
 def _decode(recording: Recording, camera: Camera, row: int) -> Array | Finding:
@@ -83,12 +92,18 @@ def _decode(recording: Recording, camera: Camera, row: int) -> Array | Finding:
 def _is_black(pixels: Array, camera: Camera) -> bool:
     if camera.depth:
         return not (np.isfinite(pixels) & (pixels != 0)).any()
-    return bool(pixels.max(initial=0) <= BLACK_LEVEL)
+    return all(part.max(initial=0) <= BLACK_LEVEL for part in (_middle(pixels), pixels))
 
 
 def _is_same(pixels: Array, held: Array, camera: Camera) -> bool:
     if pixels.shape != held.shape:
         return False
+    pairs = (_middle(pixels), _middle(held)), (pixels, held)
     if camera.codec in _STILL_CODECS or pixels.dtype != np.uint8:
-        return pixels.tobytes() == held.tobytes()
-    return bool((np.maximum(pixels, held) - np.minimum(pixels, held)).max() <= _VIDEO_NOISE)
+        return all(one.tobytes() == other.tobytes() for one, other in pairs)
+    return all((np.maximum(*pair) - np.minimum(*pair)).max() <= _VIDEO_NOISE for pair in pairs)
+
+
+def _middle(pixels: Array) -> Array:
+    """Give a few rows, which settle a test for most frames."""
+    return pixels[len(pixels) // 2 :][:4]

@@ -1,10 +1,11 @@
-"""The text report of `robofeed check`: errors first, grouped by kind and key."""
+"""The text report of `robofeed check`: errors first, grouped by kind and key, worst first."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from robofeed.checks.findings import CheckReport, Finding
+from robofeed.checks.streams import describe_clocks
 from robofeed.inspection.report import one_line
 from robofeed.support.remote.paths import as_path, is_inside
 from robofeed.support.text import counted
@@ -15,7 +16,7 @@ _MOST_ERRORS, _MOST_WARNINGS = 10, 3
 def describe(checked: CheckReport) -> str:
     """Format one dataset's findings."""
     errors, warnings = checked.errors, checked.warnings
-    lines = [f"{checked.name}  {checked.path}"]
+    lines = [f"{checked.name}  {checked.path}", *describe_clocks(checked.clocks.values())]
     for title, findings, most in (
         ("Errors", errors, _MOST_ERRORS),
         ("Warnings", warnings, _MOST_WARNINGS),
@@ -28,9 +29,11 @@ def describe(checked: CheckReport) -> str:
         f"{f' in {spoilt:,} of them' if spoilt else ''}, {counted(len(warnings), 'warning')}."
     )
     if checked.dropped:
-        summary += f" The recipe drops {checked.dropped:,} more."
+        summary += f" Filters or decisions leave out {checked.dropped:,} more."
     if checked.quick:
         summary += " Frames, and the checksums that cover them, were not read."
+    if any(finding.proposal for finding in warnings):
+        summary += " Look at them with `robofeed review`."
     return "\n".join(map(one_line, [*lines, "", summary]))
 
 
@@ -40,6 +43,7 @@ def _groups(findings: list[Finding], most: int, dataset: Path) -> Iterator[str]:
         groups[finding.kind, finding.key].append(finding)
     for (kind, key), group in groups.items():
         yield f"  {kind.replace('_', ' ')}" + (f", '{key}'" if key else "")
+        group.sort(key=lambda finding: -finding.score)
         shown = group if len(group) <= most + 1 else group[:most]
         yield from (f"    {_place(finding, dataset)}{finding.message}" for finding in shown)
         if len(shown) < len(group):

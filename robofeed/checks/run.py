@@ -1,6 +1,6 @@
 """Check every dataset below a path, on all cores."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,16 +10,19 @@ import numpy as np
 
 from robofeed.checks.agreement import CheckedEpisode, compare
 from robofeed.checks.cache import open_cache
-from robofeed.checks.episode import EpisodeOutline, SharedOutlines, examine
+from robofeed.checks.episode import examine
 from robofeed.checks.findings import CheckReport, EpisodeFacts, from_fault
+from robofeed.checks.outline import EpisodeOutline, SharedOutlines
+from robofeed.checks.proposals import proposals_file, write_proposals
 from robofeed.checks.store import check_store
 from robofeed.data.dataset import Dataset, table_of
+from robofeed.data.deciding import Decisions, warn_of_undecided
 from robofeed.data.loop import READ_FAULTS, Outcome, visit
-from robofeed.data.selection import open_table
+from robofeed.data.selection import Selection, open_table, select
 from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError, PassingFault, UsageError
-from robofeed.formats.detect import find_datasets
-from robofeed.recipes.model import RecipeSource, load_recipe
+from robofeed.formats.detect import DetectedDataset, find_datasets
+from robofeed.recipes.model import Recipe, RecipeSource, load_recipe
 from robofeed.support.columns import numbers
 from robofeed.support.workers import Progress, count_workers
 
@@ -37,16 +40,22 @@ def check_datasets(
     n_workers: int | None = None,
     progress: Progress | None = None,
     cached: bool = False,
+    decisions: Sequence[Decisions] = (),
+    propose: Path | None = None,
 ) -> Iterator[CheckReport]:
     """Check a `Dataset`, or each dataset at or below a path.
 
     With `cached`, an episode whose files look unchanged since a check is not read again.
+    `decisions` are applied to a path's datasets; a `Dataset` has had its own applied.
     """
     listers: list[tuple[CheckReport, Callable[[], EpisodeTable]]]
     if not isinstance(source, Dataset):
         chosen = None if recipe is None else load_recipe(recipe)
         listers = [
-            (CheckReport(d.name, d.path, d.format.name, quick), partial(open_table, d, chosen))
+            (
+                CheckReport(d.name, d.path, d.format.name, quick),
+                partial(_list, d, chosen, decisions),
+            )
             for d in find_datasets(source, format)
         ]
     elif recipe or format:
@@ -55,16 +64,32 @@ def check_datasets(
     else:
         table = table_of(source)
         listers = [(CheckReport(table.name, table.path, table.format, quick), lambda: table)]
+    tables = []
     for checked, lister in listers:
         path = str(checked.path)
         try:
             if checked.format == "store":
                 checked.findings += check_store(checked.path, quick=quick, n_workers=n_workers)
-            _check_episodes(checked, lister(), n_workers, progress, cached=cached)
+            tables.append(table := lister())
+            _check_episodes(checked, table, n_workers, progress, cached=cached)
         except (DataError, PassingFault) as fault:
             checked.findings.append(from_fault(fault, origin=path))
-        checked.findings = [replace(f, file=f.file or path) for f in checked.findings]
+        else:
+            if propose:
+                write_proposals(table, checked, propose, decisions, n_workers)
+        checked.findings = [f if f.file else replace(f, file=path) for f in checked.findings]
         yield checked
+    for file in (
+        decisions if len(tables) == len(listers) and not isinstance(source, Dataset) else ()
+    ):
+        warn_of_undecided(file, tables)
+
+
+def _list(
+    found: DetectedDataset, recipe: Recipe | None, files: Sequence[Decisions]
+) -> EpisodeTable:
+    table = open_table(found, recipe)
+    return select(table, Selection(decisions=files), quiet=True) if files else table
 
 
 def check_dataset(
@@ -74,12 +99,20 @@ def check_dataset(
     format: str | None = None,
     quick: bool = False,
     n_workers: int | None = None,
+    decisions: str | Path | None = None,
+    propose: str | Path | None = None,
 ) -> dict[str, Any]:
     """Find the faults in recordings. Gives what `robofeed check --json` prints.
 
-    With `quick`, the frames and the checksums that cover them are not read.
+    With `quick`, the frames and the checksums that cover them are not read. `decisions` is a file
+    to obey, and `propose` one to which the decisions that the findings suggest are added.
     """
+    if decisions and isinstance(path_or_dataset, Dataset):
+        fix = "Give it to `open_dataset`."
+        raise UsageError("`decisions` goes with a path, not with a `Dataset`.", fix=fix)
     how: dict[str, Any] = {"recipe": recipe, "format": format, "quick": quick}
+    how["decisions"] = [Decisions.load(decisions)] if decisions else []
+    how["propose"] = proposals_file(propose)
     return as_json(check_datasets(path_or_dataset, **how, n_workers=n_workers))
 
 
@@ -138,12 +171,14 @@ def _check_episodes(
             findings += map(seen.place, own.findings)
             facts = EpisodeFacts(own.steps, own.instruction or "", own.control_hz)
             checked.facts[ref.entry.id] = facts
+            if own.clock:
+                checked.clocks[ref.entry.id] = own.clock
             if own.steps:
                 episodes.append(seen)
         findings += compare(episodes)
         order = {id: number for number, id in enumerate(table.ids())}
         findings.sort(key=lambda finding: order.get(finding.episode or "", -1))
-        checked.findings += (replace(f, file=f.file or str(table.path)) for f in findings)
+        checked.findings += (f if f.file else replace(f, file=str(table.path)) for f in findings)
         cache.remember(replace(checked, findings=checked.findings[earlier:]))
 
 

@@ -11,13 +11,16 @@ import pyarrow as pa
 
 from robofeed.checks.exclude_list import check_exclude_list_name, write_exclude_list
 from robofeed.checks.findings import CheckReport
+from robofeed.checks.proposals import proposals_file
 from robofeed.checks.run import check_datasets
 from robofeed.data.dataset import Dataset
+from robofeed.data.deciding import Decisions, decisions_by_row
 from robofeed.data.discovery import find_recordings
 from robofeed.data.frozen import episode_hint
 from robofeed.data.ledgers import CHECKED_EPISODES, of_dataset
 from robofeed.data.mixture import Mixture
 from robofeed.data.runner import Runner
+from robofeed.data.selection import select
 from robofeed.data.spec import DatasetSpec
 from robofeed.data.table import EpisodeTable
 from robofeed.errors import NoRecordings, UsageError
@@ -44,6 +47,9 @@ class CheckRequest:
     path: str | None = None
     recipe: str | None = None
     format: str | None = None
+    propose: str | None = None
+    cached: bool = False
+    decisions: str | None = None
 
 
 def run_checks(request: CheckRequest, runner: Runner) -> tuple[str, list[CheckReport]]:
@@ -51,8 +57,11 @@ def run_checks(request: CheckRequest, runner: Runner) -> tuple[str, list[CheckRe
     exclude_list = Path(request.exclude_list).expanduser() if request.exclude_list else None
     if exclude_list:
         check_exclude_list_name(exclude_list)
+    if proposals_file(request.propose) and request.only_new:
+        cause = "Proposals need every episode to compare, and `only_new` takes a few."
+        raise UsageError(cause, fix="Use `cached` in its place, which reads only the new ones.")
     if request.path is None:
-        profile = runner.open_profile(request.profile, request.root)
+        profile = runner.open_profile(request.profile, request.root, request.decisions)
         name, reports = profile.name, _check_profile(profile, request, runner)
     else:
         name = Path(request.path).stem
@@ -73,7 +82,7 @@ def error_summary(reports: Sequence[CheckReport]) -> str | None:
 def has_unchecked(profile: Profile) -> bool:
     known = _read(profile)
     return any(
-        not np.isin(_hints(spec.table), numbers(of_dataset(known, spec.name)["hint"], 0)).all()
+        not np.isin(_hints(_arrivals(spec)), numbers(of_dataset(known, spec.name)["hint"], 0)).all()
         for spec in _recordings(profile)
     )
 
@@ -88,6 +97,9 @@ def _check_path(request: CheckRequest, runner: Runner) -> list[CheckReport]:
                 quick=request.quick,
                 n_workers=request.n_workers,
                 progress=progress,
+                cached=request.cached,
+                decisions=[Decisions.load(request.decisions)] if request.decisions else [],
+                propose=proposals_file(request.propose),
             )
         )
 
@@ -104,7 +116,8 @@ def _check_profile(profile: Profile, request: CheckRequest, runner: Runner) -> l
         return found if found or request.only_new else Mixture(profile).datasets
 
     def check(spec: DatasetSpec, progress: Progress | None) -> CheckReport:
-        table = spec.table
+        curation = spec.curation()
+        table = _arrivals(spec) if request.only_new else select(spec.table, curation, quiet=True)
         due = np.ones(len(table), bool)
         if request.only_new:
             known = of_dataset(_read(profile), spec.name)
@@ -118,6 +131,9 @@ def _check_profile(profile: Profile, request: CheckRequest, runner: Runner) -> l
             quick=request.quick,
             n_workers=request.n_workers,
             progress=progress,
+            cached=request.cached,
+            decisions=curation.decisions,
+            propose=proposals_file(request.propose),
         )
         if request.only_new:
             table = table.only(table.rows[due])
@@ -143,9 +159,17 @@ def _recordings(profile: Profile) -> list[DatasetSpec]:
         return []
 
 
+def _arrivals(spec: DatasetSpec) -> EpisodeTable:
+    """Give the episodes with their decisions, but dropped or not, since a store takes them all."""
+    files = spec.curation().decisions
+    return replace(spec.table, decisions=decisions_by_row(spec.table, files))
+
+
 def _hints(table: EpisodeTable) -> Numbers:
-    salt = digest(table.options.record())  # Another recipe may have other faults.
-    return np.fromiter((episode_hint(ref, salt) for ref in table), np.uint64, len(table))
+    """Another recipe may have other faults, and a decision may have mended one."""
+    usual = digest(table.options.record())
+    salts = (digest(ref.options.record()) if ref.options.decision else usual for ref in table)
+    return np.fromiter(map(episode_hint, table, salts), np.uint64, len(table))
 
 
 def _read(profile: Profile) -> pa.Table:

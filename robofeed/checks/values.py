@@ -52,8 +52,8 @@ def uneven_rows(key: str, values: Array) -> Iterator[Finding]:
         yield Finding("error", "width", message, key, step)
 
 
-def timestamps(key: str, times: Array) -> Iterator[Finding]:
-    """Find gaps in timestamps, and time running backwards."""
+def timestamps(key: str, times: Array, rows: Array | None = None) -> Iterator[Finding]:
+    """Find gaps in timestamps, and time running backwards: between these rows, if given."""
     if times.dtype.kind not in "iuf" or times.size < 3 or times.size != len(times):
         return
     if not np.isfinite(times).all():
@@ -61,10 +61,12 @@ def timestamps(key: str, times: Array) -> Iterator[Finding]:
     intervals = np.diff(times.ravel().astype(np.float64))
     if _NANOSECONDS.search(key) and 0 <= times.min() <= times.max() < 1e9:
         intervals[intervals < -5e8] += 1e9  # The part of a time within its second starts again.
+    usual = float(np.median(intervals))
+    if rows is not None:
+        intervals[~np.isin(np.arange(len(intervals)), rows[:-1][np.diff(rows) == 1])] = usual
     if back := (np.flatnonzero(intervals < 0) + 1).tolist():
         message = f"time runs backwards at {numbered('step', back)}"
         yield Finding("warning", "timestamps", message, key, back[0])
-    usual = float(np.median(intervals))
     # Each interval is rounded by up to one, or by a float's spacing, which is wide at 1e18 ns.
     rounding = float(np.spacing(np.abs(times).max())) if times.dtype.kind == "f" else 1
     limit = GAP_FACTOR * usual + rounding

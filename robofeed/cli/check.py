@@ -26,6 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the episodes with errors to this YAML file, for a profile's `exclude`",
     )
+    parser.add_argument(
+        "--propose",
+        metavar="FILE",
+        help="add the decisions that the findings suggest to this YAML file, overriding none",
+    )
+    flags.add_decisions(parser)
+    parser.add_argument(
+        "--cached", action="store_true", help="read only what has changed since the last check"
+    )
     flags.add_reading(parser)
     flags.add_workers(parser)
     flags.add_json(parser)
