@@ -119,8 +119,7 @@ def _prepare(bench: Bench, source: Path, frames: str) -> _Preparation:
 
 def _through_buffer(bench: Bench, source: Path) -> float:
     """Give samples a CPU-second, for drawing half of a full buffer and filling it again."""
-    chunks = max(4, round(_BUFFER_CHUNKS * bench.scale))
-    buffer = {"num_chunks": chunks, "chunk_size": _CHUNK_SIZE, "min_fill": 0}
+    buffer = {"num_chunks": _BUFFER_CHUNKS, "chunk_size": _CHUNK_SIZE, "min_fill": 0}
     profile = load_profile(_profile(bench, source, "buffer", SIZE, feed="buffer", buffer=buffer))
     with Refill(profile, n_workers=1) as refill:
         refill.add(find_recordings(profile)[0])
