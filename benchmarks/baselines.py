@@ -1,6 +1,6 @@
-"""Plain loops that go about each job as the scripts that robofeed replaces do.
+"""A plain loop that fills a buffer as RDT's producer does.
 
-They leave out those scripts' padding, masks and locks, and so are faster than the originals.
+It leaves out that script's padding, masks and locks, and so is faster than the original.
 """
 
 import json
@@ -12,7 +12,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from benchmarks.workloads import JACO_RECIPE
@@ -21,26 +20,6 @@ from robofeed.images.frames import Array
 RDT = "RDT's way"
 
 _CHUNK, _WIDTH = 64, 128
-
-
-def rdt_rlds_statistics(source: Path) -> float:
-    """Sum the state of steps that TFDS has decoded. Give the seconds, without the imports'."""
-    episodes, started = _tfds_episodes(source), time.perf_counter()
-    _sums(_at(steps, JACO_RECIPE["state"]) for steps in episodes)
-    return time.perf_counter() - started
-
-
-def rdt_hdf5_statistics(source: Path) -> None:
-    """Open every file to learn its length, and again to sum its state in a wide vector."""
-
-    def states() -> Iterator[Array]:
-        for path in source.glob("*.hdf5"):
-            with h5py.File(path) as root:
-                state, _ = (_widened(root[key][:]) for key in ("observations/qpos", "action"))
-            yield state
-
-    sum(map(len, states()))
-    _sums(states())
 
 
 def rdt_fill(source: Path, target: Path, count: int) -> tuple[float, float]:
@@ -87,10 +66,3 @@ def _widened(values: Array) -> Array:
     wide = np.zeros((*values.shape[:-1], _WIDTH))
     wide[..., : values.shape[-1]] = values
     return wide
-
-
-def _sums(episodes: Iterator[Array]) -> None:
-    total: Any = 0
-    for states in episodes:
-        total += np.stack([states.sum(0), (states**2).sum(0), (np.abs(states) > 1e-8).sum(0)])
-        states.min(0), states.max(0)

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 from robofeed import DataError, UsageError, convert_dataset, open_dataset
+from robofeed.data.mixture import Mixture
+from robofeed.feed.prepared import prepare_feed
+from robofeed.profile import load_profile
 from tests.support import aloha, lerobot
 from tests.support.cards import read_card
 from tests.support.lerobot import CAMERA
@@ -225,3 +228,27 @@ def test_gr00t_gets_the_parts_of_a_video_export(tmp_path):
     }.items():
         with pytest.raises(UsageError, match=message):
             gr00t.write_modality(folder, {"arm": 7})
+
+
+@pytest.mark.parametrize("feed", ["source", "store", "prepared"])
+def test_every_feed_of_a_lerobot_dataset_obeys_swaps_lags_and_cuts(tmp_path, feed):
+    wrist = "observation.images.wrist"
+    episode = lerobot.episode(0, 12) | {wrist: lerobot.episode(0, 12, first_card=100)[CAMERA]}
+    lerobot.write_episodes(tmp_path / "data", [episode], "v3.0", frames="image")
+    decision = {"cameras": {"top": "wrist", "wrist": "top"}, "lag": {"top": 1}}
+    decided = {"episode_000000": decision | {"keep": [[0, 4], [6, 10]]}}
+    (tmp_path / "decisions.yaml").write_text(json.dumps({"version": 1, "episodes": decided}))
+    sample = {"rate": 15, "image_size": [32, 48], "min_steps": 1}
+    settings = {"root": "data", "decisions": "decisions.yaml", "sample": sample, "output": "out"}
+    settings = load_profile(settings | {"feed": feed})
+    if feed == "store":
+        convert_dataset("data", "out/store/data")
+    if feed == "prepared":
+        prepare_feed(Mixture(settings), n_workers=1)
+    dataset, rows = LeRobotDataset(settings), [0, 2, 6, 8]
+    assert (dataset.fps, dataset.meta.episodes["length"]) == (15, [2, 2])
+    assert cards(item[CAMERA] for item in dataset[:]) == [101 + row for row in rows]
+    assert cards(item[wrist] for item in dataset[:]) == rows
+    np.testing.assert_array_equal(column(dataset, "action"), episode["action"][rows])
+    np.testing.assert_allclose(column(dataset, "timestamp"), np.array(rows) / 30)
+    assert {item["task"] for item in dataset[:]} == {"task 0"}
