@@ -101,7 +101,8 @@ class Alignment:
         if (count := int(seconds * self._settings.rate + 1e-6) + 1) > _MOST_TICKS:
             cause = f"its clock would have {count:,} steps, and the limit is {_MOST_TICKS:,}"
             raise self._recording.fault(cause, "Lower the clock's `rate`, or split the episodes.")
-        return start + np.rint(np.arange(count) * (SECOND / self._settings.rate)).astype(np.int64)
+        offsets: Array = np.rint(np.arange(count) * (SECOND / self._settings.rate))
+        return start + offsets.astype(np.int64)
 
     @property
     def clock(self) -> dict[str, Any]:
@@ -232,7 +233,7 @@ class Alignment:
         """Group columns by the publishers that give them, and give each group's messages."""
         topic = self.topic(key)
         own, values = self._by_publisher(topic), read_columns(self._recording, key)
-        given = {n: ~np.isnan(values[track.rows]).all(axis=0) for n, track in own.items()}
+        given: dict[int, Any] = {n: ~np.isnan(values[t.rows]).all(axis=0) for n, t in own.items()}
         groups: dict[tuple[int, ...], list[int]] = {}
         for place, column in enumerate(columns):
             givers = tuple(number for number in own if given[number][column])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robofeed.data.loop import raise_faults, visit
+from robofeed.data.loop import Faults, raise_faults, visit
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.selection import select
 from robofeed.data.spec import DatasetSpec
@@ -20,7 +20,7 @@ def write_openpi_ranges(specs: Sequence[DatasetSpec], file: Path, n_workers: int
     """List every training episode, as that loader skips those that its file does not name."""
     ranges: dict[str, Ranges] = {}
     for spec in specs:
-        table, faults = select(spec.everything(), replace(spec.split(), rate=None)), {}
+        table, faults = select(spec.everything(), replace(spec.split(), rate=None)), Faults()
         for ref, found, fault, _ in visit(table, _kept_ranges, n_workers):
             if found and ranges.setdefault(*found) != found[1]:
                 cause = "another episode has the same `episode_metadata`, and other kept steps"

@@ -231,8 +231,9 @@ def list_episodes(
 
 def scan_options(recipe: Recipe) -> ScanOptions:
     split = vars(recipe.episodes) if isinstance(recipe.episodes, EpisodeSplit) else {}
-    reading = {"messages": recipe.messages, "recover": recipe.recover}
-    return ScanOptions(episodes=recipe.groups, **split, **reading)
+    return ScanOptions(
+        episodes=recipe.groups, messages=recipe.messages, recover=recipe.recover, **split
+    )
 
 
 def read_options(dataset: str, recipe: Recipe, space: Space | None) -> ReadOptions:
