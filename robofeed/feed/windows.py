@@ -105,7 +105,8 @@ class Windows:
     """The samples of an open episode, with their frames read.
 
     With `encode`, raw frames are packed; taken in order, the windows then pack each frame once.
-    With `resize_video`, the frames of a video are at `image_size`, as a trainer gets them.
+    With `resize_video`, the frames of a video are at `image_size`, as a trainer gets them, and
+    are not packed.
     """
 
     def __init__(
@@ -143,7 +144,8 @@ class Windows:
             frame = self.episode.encoded(camera, step)
             if role in self._resized:
                 frame = frames.decode(frame, camera, settings.image_size, fit=settings.image_fit)
-            self._recent[role, step] = frames.encode(frame) if self._encode else frame
+            packed = self._encode and role not in self._resized
+            self._recent[role, step] = frames.encode(frame) if packed else frame
         return self._recent[role, step]
 
 

@@ -152,7 +152,7 @@ class ContainerSource:
 
     def _decode(self) -> _Frames:
         keyframe_time = None
-        for frame in self.container.decode(self.stream):
+        for frame in self._frames():
             if frame.pts is None:
                 raise BadVideo("its frames have no times")
             time = frame.pts * self.tick
@@ -160,6 +160,25 @@ class ContainerSource:
                 keyframe_time = time
             self._keyframe_gap = max(self._keyframe_gap, time - keyframe_time)
             yield time, frame
+
+    def _frames(self) -> Iterator[av.VideoFrame]:
+        """Decode from here on, and no keyframe before it is asked for.
+
+        A codec that may reorder frames holds each one back until the next packet. Where that is a
+        keyframe, the dearest to decode, the codec is drained instead. It is not where frames that
+        are shown before the keyframe follow it, as they need the earlier ones.
+        """
+        codec, packets = self.stream.codec_context, self.container.demux(self.stream)
+        for number, packet in enumerate(packets):
+            if not (number and packet.is_keyframe and codec.has_b_frames):
+                yield from self.stream.decode(packet)
+                continue
+            following = next(packets)  # At the end there is an empty one.
+            if following.pts is not None and packet.pts is not None and following.pts > packet.pts:
+                yield from self.stream.decode(None)
+                codec.flush_buffers()
+            yield from self.stream.decode(packet)
+            yield from self.stream.decode(following)
 
 
 class PacketSource:
