@@ -43,7 +43,13 @@ def check_streams(episode: EpisodeReader) -> tuple[list[Finding], Clock | None]:
     except DataError:
         return findings, None  # Building the timeline reports it.
     assert alignment is not None and clock is not None
-    findings += [*_stale(alignment), *_dropped(episode, alignment), *_clocks(episode, alignment)]
+    wanted = np.ones(len(alignment.ticks), bool)
+    if episode.decision and episode.decision.keep:  # What it leaves out is not reported.
+        wanted[:] = False
+        for start, stop in episode.decision.keep:
+            wanted[start:stop] = True
+    findings += [*_stale(alignment, wanted), *_dropped(episode, alignment, wanted)]
+    findings += _clocks(episode, alignment)
     return findings, asdict(clock)
 
 
@@ -77,13 +83,13 @@ def _unread(episode: EpisodeReader) -> Iterator[Finding]:
             yield Finding("warning", "not_checked", message, key, fix=fix, score=0.05)
 
 
-def _stale(alignment: Alignment) -> Iterator[Finding]:
+def _stale(alignment: Alignment, wanted: Array) -> Iterator[Finding]:
     """Report the ticks that are lost because a topic has no recent message."""
     ticks, fix = alignment.ticks, "If it only publishes changes, raise the clock's `max_age`."
     first, last = (int(tick) for tick in np.flatnonzero(alignment.stretches >= 0)[[0, -1]])
     for track in alignment.tracks:
         topic, limit = track.topic, duration((track.max_age or 0) / SECOND)
-        lost = np.flatnonzero(~track.is_fresh(ticks, alignment.method))
+        lost = np.flatnonzero(wanted & ~track.is_fresh(ticks, alignment.method))
         if len(inside := lost[(lost > first) & (lost < last)]):
             oldest = duration(track.take(ticks[inside], alignment.method)[1].max() / SECOND)
             message = (
@@ -96,7 +102,7 @@ def _stale(alignment: Alignment) -> Iterator[Finding]:
                 when = "late" if verb == "begins" else "early"
                 message = f"'{topic}' {verb} {when}, which loses {numbered('step', own.tolist())}"
                 yield _finding("stale", message, topic, own, 0.3)
-    kept = alignment.stretches >= 0
+    kept = wanted & (alignment.stretches >= 0)
     after = np.flatnonzero((np.diff(alignment.stretches) != 0) & kept[1:] & kept[:-1]) + 1
     if len(after) and (topic_of_clock := alignment.topic_of_clock):
         longest = duration((ticks[after] - ticks[after - 1]).max() / SECOND)
@@ -108,17 +114,17 @@ def _stale(alignment: Alignment) -> Iterator[Finding]:
         yield _finding("stale", message, topic_of_clock, after, 0.4, fix)
 
 
-def _dropped(episode: EpisodeReader, alignment: Alignment) -> Iterator[Finding]:
+def _dropped(episode: EpisodeReader, alignment: Alignment, wanted: Array) -> Iterator[Finding]:
     for topic in dict.fromkeys(track.topic for track in alignment.tracks):
         stream, dropped, gaps = episode.recording.streams[topic], 0, list[int]()
         used = np.concatenate([track.rows for track in alignment.tracks if track.topic == topic])
         for rows in publisher_rows(stream):
             if rows[0] in used and (pace := measure_pace(stream, rows)) and pace.dropped:
                 dropped, gaps = dropped + pace.dropped, [*gaps, *pace.gaps]
-        if dropped:
+        at = alignment.ticks.searchsorted(alignment.times(topic)[gaps], side="right")
+        steps = np.unique(at.clip(0, len(alignment.ticks) - 1))
+        if wanted[steps].any():
             share = dropped / (dropped + len(used))
-            at = alignment.ticks.searchsorted(alignment.times(topic)[gaps], side="right")
-            steps = np.unique(at.clip(0, len(alignment.ticks) - 1))
             message = (
                 f"'{topic}' dropped about {counted(dropped, 'message')} ({share:.1%}) in "
                 f"{counted(len(gaps), 'gap')}, at {numbered('step', steps.tolist())}"

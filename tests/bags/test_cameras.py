@@ -160,7 +160,7 @@ def test_cameras_have_short_names_unless_they_clash():
 
 
 def video(encoder, options, count=20):
-    """Give the packets of frames whose brightness is their number."""
+    """Give the number and the packet of frames whose brightness is their number."""
     codec = av.CodecContext.create(encoder, "w")
     codec.width, codec.height, codec.pix_fmt = 64, 64, "yuv420p"
     codec.time_base, codec.gop_size, codec.thread_count, codec.options = (
@@ -174,16 +174,16 @@ def video(encoder, options, count=20):
         frame = av.VideoFrame.from_ndarray(np.full((64, 64, 3), 12 * number, np.uint8), "rgb24")
         frame.pts = number
         packets += codec.encode(frame.reformat(format="yuv420p"))
-    return [bytes(packet) for packet in [*packets, *codec.encode(None)]]
+    return [(packet.pts, bytes(packet)) for packet in [*packets, *codec.encode(None)]]
 
 
 def video_messages(packets, format="h264"):
     kind = "/cam/video", "foxglove_msgs/msg/CompressedVideo"
-    times = (START + number * 100 * MS for number in range(len(packets)))
-    return [
-        (*kind, time, {"timestamp": bags.stamp(time), "data": packet, "format": format})
-        for time, packet in zip(times, packets, strict=True)
-    ]
+    fields = (
+        {"timestamp": bags.stamp(START + number * 100 * MS), "data": packet, "format": format}
+        for number, packet in packets
+    )
+    return [(*kind, START + order * 100 * MS, own) for order, own in enumerate(fields)]
 
 
 def numbers(episode, steps=None):
@@ -205,14 +205,15 @@ def test_video_that_was_joined_between_keyframes_starts_at_the_next(
     bag = bags.write(tmp_path / "run", video_messages(video(encoder, options), format)[2:])
     episode = open_dataset(bag)[0]
     assert_allclose(episode.times("/cam/video") - START / 1e9, np.arange(6, 20) / 10, atol=1e-5)
-    assert numbers(episode, [13, 0, 7, 6, 5]) == [19, 6, 13, 12, 11]
+    assert numbers(episode, [13, 0, 7, 6, 5, 1, 2]) == [19, 6, 13, 12, 11, 7, 8]
 
 
 @pytest.mark.slow
 def test_an_episode_of_video_decodes_from_the_keyframe_before_it_and_is_stored_so(tmp_path):
     packets = video("libx264", {"x264-params": "bframes=0:scenecut=0"})
     for number in (6, 12, 18):  # Only the first keyframe keeps its parameters.
-        packets[number] = packets[number][packets[number].index(b"\0\0\1\x65") :]
+        data = packets[number][1]
+        packets[number] = number, data[data.index(b"\0\0\1\x65") :]
     markers = [bags.scalar(START + n * 100 * MS, "/mark", "Int32", n) for n in (2, 9)]
     bag = bags.write(tmp_path / "run", video_messages(packets) + markers)
     recipe = {"episodes": {"split_on": "/mark"}}

@@ -197,6 +197,9 @@ def test_damage_inside_a_file_is_an_error(tmp_path):
     (file := tmp_path / "length.mcap").write_bytes(content[:at] + b"\xff" * 4 + content[at + 4 :])
     with pytest.raises(DataError, match="on '/joint_states', message 17 does not decode"):
         recording(file).array("/joint_states.position")
+    messages = [(*MESSAGES[0][:3], b"\0\1"), *MESSAGES[1:]]
+    with pytest.raises(DataError, match="on '/joint_states', message 0 does not decode"):
+        list(recording(bags.write(tmp_path / "first", messages)).arrays)
     (file := tmp_path / "text.bag").write_text("This is no bag at all.")
     settle(file)
     with pytest.raises(DataError, match="not a ROS bag or an MCAP file"):

@@ -142,7 +142,7 @@ def test_messages_that_are_read_together_equal_those_that_rosbags_decodes(data, 
     ]
     text = store.generate_msgdef(type, ros_version=2 - ros1)[0].encode()
     decoder = find_decoder(
-        (Channel("/a", type, "ros1" if ros1 else "cdr", "msg", text),), (), payloads[0]
+        (Channel("/a", type, "ros1" if ros1 else "cdr", "msg", text),), (), lambda: payloads
     )
     together, each = (read_table(d, payloads) for d in (decoder, decoder._replace(encoding="")))
     assert together.arrays["last"].tolist() == [-n for n in range(len(payloads))]
@@ -180,7 +180,7 @@ def test_a_bag_without_definitions_reads_standard_types_and_takes_the_rest_from_
         (files / package / "msg" / "Command.msg").write_text(text)
     assert recording(bag, messages=str(files)).array("/arm/command.cmd").shape == (10, 3)
     (files / "lab_msgs/msg/Command.msg").write_text("int8 x")
-    with pytest.raises(DataError, match="does not match the definition"):
+    with pytest.raises(DataError, match="do not match the definition"):
         recording(bag, messages=str(files)).array("/arm/command.cmd")
 
 
@@ -286,6 +286,12 @@ def test_protobuf(tmp_path):
     for stream in found.streams.values():
         assert stream.header.tolist() == [5 * 10**9, 5 * 10**9 + 1]
     assert found.frame(found.cameras["cam"], 1) == jpeg
+
+
+def test_a_type_whose_name_is_not_one_is_not_compiled(tmp_path):
+    schema = {"/a": ("lab/msg/A:\n    pass\nclass B", "ros2msg", b"int8 x")}
+    found = recording(write_mcap(tmp_path / "a.mcap", "cdr", schema, {"/a": [b"\0\1\0\0\0"]}))
+    assert "not the name of a ROS type" in json.loads(found.attributes["left_out"])["/a"]
 
 
 def test_an_unknown_encoding_is_named(tmp_path):

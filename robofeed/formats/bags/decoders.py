@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -55,8 +55,10 @@ class Decoder(NamedTuple):
     """`ros1` or `cdr`, for a ROS type."""
 
 
-def find_decoder(channels: tuple[Channel, ...], files: MessageFiles, first: Payload) -> Decoder:
-    """Give the decoder that reads a topic's first message. Raises `NotRead`."""
+def find_decoder(
+    channels: tuple[Channel, ...], files: MessageFiles, messages: Callable[[], Iterable[Payload]]
+) -> Decoder:
+    """Give the decoder that reads one of a few of a topic's messages. Raises `NotRead`."""
     channel = channels[0]
     if any(_differ(channel, other) for other in channels[1:]):
         types = ", ".join(dict.fromkeys(other.type for other in channels))
@@ -69,14 +71,13 @@ def find_decoder(channels: tuple[Channel, ...], files: MessageFiles, first: Payl
         raise NotRead(f"its encoding, '{channel.encoding}', is not read")
     for attempt in range(3):
         if decoder := _ros_decoder(channel._replace(topic=""), files, attempt):
-            try:
-                decoder.decode(first)
-            except UNDECODABLE:
-                continue
-            return decoder
-    raise NotRead(
-        f"its first message does not match the definition of {channel.type}", MESSAGES_FIX
-    )
+            for message in messages():
+                try:
+                    decoder.decode(message)
+                except UNDECODABLE:
+                    continue
+                return decoder
+    raise NotRead(f"its messages do not match the definition of {channel.type}", MESSAGES_FIX)
 
 
 def _differ(one: Channel, other: Channel) -> bool:

@@ -25,6 +25,7 @@ MESSAGES_FIX = "Put `messages: FOLDER` in the recipe, with a folder that has its
 _ROS2_RELEASES = (Stores.ROS2_HUMBLE, Stores.LATEST, Stores.ROS2_FOXY)
 """A few standard types differ between releases. Humble is the last whose bags define nothing."""
 _SECTIONS = re.compile(r"^={10,}\s*\n(?:MSG|IDL): *(\S+)[^\n]*$", re.M)
+_TYPE_NAME = re.compile(r"[A-Za-z]\w*(/\w+)+", re.A)
 _FIELD = re.compile(r"^\s*([\w/]+(?:<=\d+)?(?:\[[^\]]*\])?)[ \t]+(\w+)\b(?![ \t]*=)", re.M)
 
 
@@ -73,6 +74,8 @@ def _gather(channel: Channel, files: MessageFiles, release: Stores) -> dict[str,
     while wanted:
         if (name := wanted.pop()) in found:
             continue
+        if not _TYPE_NAME.fullmatch(name):  # `rosbags` makes Python code of it.
+            raise NotRead(f"{name!r} is not the name of a ROS type")
         text = texts[name] if name in texts else None if name in known else _in_files(name, files)
         if text is not None:  # Any name will do for the parser, but for the package.
             stand_in = f"{name.partition('/')[0]}/msg/Type"

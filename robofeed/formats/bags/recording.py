@@ -17,7 +17,7 @@ from robofeed.formats.bags.cameras import BAD_FRAME, CameraTopic
 from robofeed.formats.bags.decoders import Decoder, find_decoder
 from robofeed.formats.bags.definitions import NotRead
 from robofeed.formats.bags.messages import Messages
-from robofeed.formats.bags.storage import Read
+from robofeed.formats.bags.storage import Payload, Read
 from robofeed.formats.bags.table import STAMP_FIELDS, Table, read_table
 from robofeed.formats.base import (
     ArrayInfo,
@@ -92,6 +92,9 @@ class BagRecording(Recording):
         self._outlines: dict[str, _Outline] = {}
         self._tables: OrderedDict[str, Table] = OrderedDict()
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BagRecording, (self.part, self.entry, self._reader)
 
     @property
     def origin(self) -> str:
@@ -209,9 +212,11 @@ class BagRecording(Recording):
         return {topic: self._messages.bag.topics[topic].type for topic in self._messages.rows}
 
     def _decoder(self, topic: str) -> Decoder:
-        first = self._messages.one(topic, self._messages.rows[topic].start)
+        def few() -> Iterator[Payload]:  # So that one damaged message does not hide its topic.
+            return self._messages.bag.read(self._messages.located(topic)[[0, -1]])
+
         return find_decoder(
-            self._messages.bag.topics[topic].channels, self._reader.definitions, first
+            self._messages.bag.topics[topic].channels, self._reader.definitions, few
         )
 
     @cached_property
@@ -259,7 +264,9 @@ class BagRecording(Recording):
             raise NotRead(str(own), own.fix)
         if own:
             stamps = self._frame_stamps(topic)
-            return _Outline(Stream(log, None if stamps is None else stamps[-len(log) :]))
+            if stamps is not None and own.footage:  # Its rows are in the order of display.
+                stamps = np.sort(stamps[-len(log) :])
+            return _Outline(Stream(log, stamps))
         table = self._table(topic)
 
         def key(path: str) -> str:

@@ -93,7 +93,7 @@ class SqliteFile:
 def _explaining() -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, TypeError) as error:
+    except (sqlite3.Error, AttributeError, TypeError, ValueError) as error:
         raise Malformed(f"it is not a ROS 2 bag's database, or is damaged ({error})") from None
 
 
@@ -130,6 +130,6 @@ def _channels(database: sqlite3.Connection) -> dict[int, Channel]:
         definitions = {type: (form, text.encode()) for type, form, text in database.execute(query)}
     topics = database.execute("SELECT id, name, type, serialization_format FROM topics")
     return {
-        id: Channel(name, type, encoding, *definitions.get(type, ("", b"")))
+        id: Channel(str(name), str(type), encoding, *definitions.get(type, ("", b"")))
         for id, name, type, encoding in topics
     }
