@@ -25,6 +25,7 @@ def stream_samples(
     packer: Callable[[Windows], Callable[[int], Packed]],
     *,
     encode: bool,
+    resize_video: bool = False,
     seed: int,
     steps_per_episode: int | None,
     next_position: Callable[[], int],
@@ -42,13 +43,14 @@ def stream_samples(
     yields = [min(mean, steps_per_episode or mean) for mean in means]
     turns = Interleaving([share / n for share, n in zip(plan.shares, yields, strict=True)])
     known_bad: list[set[int]] = [set() for _ in plan.sources]
+    reading = {"encode": encode, "resize_video": resize_video}
     while True:
         number, turn = turns.locate(next_position())
         source, bad, failures = plan.sources[number], known_bad[number], 0
         rng = np.random.default_rng(derive_seed(seed, source.name, "steps", turn))
         for index in (i for i in _choices(source, seed, turn) if i not in bad):
             try:
-                windows = retry_part(partial(source.windows, index, plan.settings, encode=encode))
+                windows = retry_part(partial(source.windows, index, plan.settings, **reading))
                 retry_part(windows.episode.recording.verify)
                 pack = retry_part(partial(packer, windows))
                 length = len(windows.episode)

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from robofeed import Loader
 from robofeed.cli import main
 from robofeed.errors import DataError, UsageError
 from robofeed.feed.buffer import rdt
@@ -17,7 +18,16 @@ from robofeed.feed.buffer.rdt_record import _predicts_next_state
 from robofeed.profile import load_profile
 from robofeed.profile.rdt import mixture_file
 from robofeed.recipes.model import CATALOGUE, load_recipe
-from tests.buffer.support import counts, draw, files, fill, layout_of, make_profile, refilling
+from tests.buffer.support import (
+    SAMPLE,
+    counts,
+    draw,
+    files,
+    fill,
+    layout_of,
+    make_profile,
+    refilling,
+)
 from tests.support import aloha
 from tests.support.cards import card, read_card
 
@@ -309,3 +319,50 @@ def test_dataset_type_goes_with_base_yaml_only(base, capsys):
     assert "Did you mean 'finetune'?" in capsys.readouterr().err
     assert main(["refill", "--profile", "pretrain", "--dataset_type", "finetune"]) == 2
     assert "two profiles" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        *({key: 2} for key in ("state_stride", "action_stride", "image_stride")),
+        {"action_mode": "relative"},
+        {"extras": ["observations/qvel"]},
+    ],
+)
+def test_what_the_layout_cannot_hold_is_refused(arrays, tmp_path, sample):
+    with pytest.raises(UsageError, match=f"cannot hold `sample.{min(sample)}`"):
+        fill(rdt_profile(tmp_path, sample=SAMPLE | sample))
+
+
+@pytest.mark.parametrize("key", ["sample.rate", "sample.action_mode", "decisions"])
+def test_rdts_own_buffer_is_refused_for_what_its_producer_ignores(arrays, tmp_path, key):
+    (tmp_path / "cuts.yaml").write_text("episodes: {'*': {keep: '0:4'}}")
+    settings = {
+        "sample.rate": {"sample": SAMPLE | {"rate": 5}},
+        "sample.action_mode": {"sample": SAMPLE | {"action_mode": "relative"}},
+        "decisions": {"decisions": "cuts.yaml"},
+    }[key]
+    write_as_rdt(profile := rdt_profile(tmp_path, feed="buffer", **settings), states_of(arrays))
+    with pytest.raises(UsageError, match=f"does not apply `{key}`"):
+        Loader(profile, 1, 0)
+
+
+@pytest.mark.parametrize("action", [RECIPE["action"], [COMMAND, BASE]])
+def test_no_window_crosses_a_cut(arrays, tmp_path, action):
+    (tmp_path / "cuts.yaml").write_text("episodes: {'*': {keep: ['0:3', '4:8']}}")
+    sample = SAMPLE | {"image_history": 3}
+    settings = {"decisions": "cuts.yaml", "sample": sample, "feed": "buffer"}
+    fill(profile := rdt_profile(tmp_path, {"action": action}, **settings))
+    batch, ahead = next(iter(Loader(profile, 8, 0))), int(action == RECIPE["action"])
+    assert set(batch["step"]) == set(range(7))
+    targets = arrays["observations/qpos" if ahead else "action"][:, :3]
+    for at, step in enumerate(batch["step"]):
+        row, first, end = (step, 0, 3) if step < 3 else (step + 1, 4, 8)
+        past, future = np.arange(row - 2, row + 1), np.arange(row, row + 4) + ahead
+        assert batch["state_time_mask"][at].tolist() == (past[1:] >= first).tolist()
+        assert batch["image_masks"]["left_wrist"][at].tolist() == (past >= first).tolist()
+        assert batch["action_time_mask"][at].tolist() == (future < end).tolist()
+        past = past.clip(first)
+        assert list(map(read_card, batch["images"]["left_wrist"][at])) == past.tolist()
+        assert (batch["state"][at][:, 30:33] == arrays["observations/qpos"][past[1:], :3]).all()
+        assert (batch["action"][at][:, 30:33] == targets[future.clip(None, end - 1)]).all()

@@ -4,7 +4,10 @@ import logging
 import re
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from robofeed.errors import UsageError
 from robofeed.feed.buffer import activity, numbers, provenance, rdt_record
@@ -12,7 +15,9 @@ from robofeed.feed.buffer.manifest import MANIFEST, RESET_FIX, Manifest
 from robofeed.feed.buffer.rdt import is_rdt_file
 from robofeed.feed.buffer.slots import Slot
 from robofeed.feed.plan import Plan
-from robofeed.profile import Profile
+from robofeed.feed.source import SampleSource
+from robofeed.images.frames import is_video
+from robofeed.profile import Profile, SampleSettings
 from robofeed.support.files import is_draft, locked
 from robofeed.support.text import byte_size, counted
 
@@ -25,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def prepare(profile: Profile, plan: Plan, *, reset: bool = False) -> activity.Activity:
     """Make the profile's buffer, or check the one that is there, and join it as a producer."""
-    buffer, wanted = profile.buffer_folder, Manifest.of(profile, plan.shape)
+    buffer, wanted = profile.buffer_folder, Manifest.of(profile, plan)
     if wanted.layout == "rdt":
         rdt_record.check_fit(profile, plan)
     if buffer.exists() and not (buffer / MANIFEST).exists():
@@ -41,15 +46,32 @@ def prepare(profile: Profile, plan: Plan, *, reset: bool = False) -> activity.Ac
             reset = bool(mismatch) or _is_outdated(buffer, plan)
         if reset or not (buffer / MANIFEST).exists():
             _clear(buffer)
-            _check_room(profile, wanted.slots, plan)
+            _check_room(buffer, wanted.slots, slot_bytes(wanted, plan))
             layout = wanted.open(buffer)
             for chunk in layout.chunks:
                 layout.create(chunk)
             numbers.create_numbers(buffer)
             wanted.write(buffer)  # Last: until it is there, the folder is no buffer.
         else:
-            _check_room(profile, wanted.open(buffer).count_unwritten(), plan)
+            kept = _migrate(buffer, wanted)
+            _check_room(buffer, kept.open(buffer).count_unwritten(), slot_bytes(kept, plan))
         return activity.Activity(buffer, "producer")
+
+
+def _migrate(buffer: Path, wanted: Manifest) -> Manifest:
+    """Bring the manifest to this version, and begin to resize video if no one would be surprised.
+
+    The samples stay, as each slot describes itself.
+    """
+    manifest = Manifest.read(buffer)
+    if not manifest.video and not _users(buffer):
+        manifest = replace(manifest, video=wanted.video)
+    manifest.write(buffer)
+    return manifest
+
+
+def _users(buffer: Path) -> int:
+    return sum(participant.alive for participant in activity.participants(buffer))
 
 
 def _is_outdated(buffer: Path, plan: Plan) -> bool:
@@ -57,7 +79,7 @@ def _is_outdated(buffer: Path, plan: Plan) -> bool:
     outdated = provenance.count_outdated(buffer, plan.tables)
     if not outdated:
         return False
-    in_use = any(participant.alive for participant in activity.participants(buffer))
+    in_use = _users(buffer)
     outcome = "It is in use, so their samples stay until drawn" if in_use else "It is made anew"
     files = counted(outdated, "file")
     _log.warning("%s drew on %s since changed or removed. %s.", buffer, files, outcome)
@@ -72,10 +94,34 @@ def check_shape(profile: Profile, plan: Plan) -> None:
         raise mismatch
 
 
-def _check_room(profile: Profile, slots: int, plan: Plan) -> None:
-    buffer = profile.buffer_folder
-    content = rdt_record.sample_bytes(plan) if profile.buffer.layout == "rdt" else plan.sample_bytes
-    each = content + _HEADER_BYTES + _BLOCK_BYTES // 2
+def slot_bytes(manifest: Manifest, plan: Plan) -> int:
+    """Estimate the disk space of a slot."""
+    if manifest.layout == "rdt":
+        content = rdt_record.sample_bytes(plan)
+    elif manifest.video:
+        sizes = [_resized_bytes(source, plan.settings) for source in plan.sources]
+        content = int(np.dot(sizes, plan.shares))
+    else:
+        content = plan.sample_bytes
+    return content + _HEADER_BYTES + _BLOCK_BYTES // 2
+
+
+def _resized_bytes(source: SampleSource, settings: SampleSettings) -> float:
+    """Take the videos' share out of a sample's measured size, and add their resized frames."""
+    cameras = source.cameras.values()
+    if not (videos := list(filter(is_video, cameras))) or not settings.image_size:
+        return source.sample_bytes
+    share = sum(c.height * c.width for c in videos) / sum(c.height * c.width for c in cameras)
+    pixel = sum(np.dtype(c.dtype).itemsize if c.depth else 3 for c in videos)
+    vectors = 4 * (
+        settings.state_history * len(source.state_dimensions)
+        + settings.action_chunk * len(source.action_dimensions)
+    )
+    resized = settings.image_history * settings.image_size[0] * settings.image_size[1] * pixel
+    return resized + vectors + (1 - share) * (source.sample_bytes - vectors)
+
+
+def _check_room(buffer: Path, slots: int, each: int) -> None:
     free = shutil.disk_usage(buffer).free
     size = f"about {byte_size(slots * each)} ({byte_size(each)} a sample)"
     if slots * each > free:
@@ -128,7 +174,7 @@ def _refuse_foreign(buffer: Path, reset: bool) -> None:
 
 
 def _clear(buffer: Path) -> None:
-    if users := sum(participant.alive for participant in activity.participants(buffer)):
+    if users := _users(buffer):
         raise UsageError(
             f"{buffer}: the buffer cannot be rebuilt while {users} process(es) use it.",
             fix="Stop its refill and its training job first.",

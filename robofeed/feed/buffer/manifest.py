@@ -1,6 +1,5 @@
 """A buffer's manifest: its settings, so that no trainer draws another profile's samples."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,21 +10,32 @@ from robofeed.errors import DataError, UsageError
 from robofeed.feed.buffer import rdt_record
 from robofeed.feed.buffer.layout import Layout
 from robofeed.feed.buffer.native import NativeLayout
+from robofeed.feed.buffer.purpose import (
+    SELECTIONS,
+    decisions_digest,
+    differences,
+    purpose_of,
+    selected_by,
+    without_selections,
+)
 from robofeed.feed.buffer.rdt import BITS, RdtLayout
+from robofeed.feed.plan import Plan
 from robofeed.feed.sample import Shape
+from robofeed.images.frames import is_video
 from robofeed.profile import Profile
-from robofeed.recipes.model import Recipe, load_recipe
-from robofeed.recipes.spaces import load_space
 from robofeed.support.files import read_document, write_json
 
 MANIFEST = "buffer.json"
 SCHEMA = "robofeed-buffer"
-VERSION = 1
+VERSION = 2
 RESET_FIX = (
     "To rebuild it, add `--reset` to this profile's `train` or `refill`. Or set another "
     "`buffer.path`."
 )
 
+_REFILL_FIX = (
+    "Run `robofeed refill` or `train` with this profile, which rebuilds it once it is idle."
+)
 _PROBES = 32
 
 
@@ -40,6 +50,8 @@ class Manifest:
     made_for: Mapping[str, Any]
     demo: bool
     """Its samples are generated ones, so another profile may replace it unasked."""
+    video: Mapping[str, Any] | None = None
+    """The `image_size` and `image_fit` at which it holds video; None for the recorded size."""
 
     @property
     def foreign(self) -> bool:
@@ -51,10 +63,18 @@ class Manifest:
         return self.num_chunks * self.chunk_size
 
     @classmethod
-    def of(cls, profile: Profile, shape: Shape) -> "Manifest":
-        buffer, demo = profile.buffer, profile.demo_data is not None
+    def of(cls, profile: Profile, plan: Plan) -> "Manifest":
+        buffer = profile.buffer
+        has_video = any(is_video(c) for source in plan.sources for c in source.cameras.values())
+        resizes = has_video and profile.sample.image_size and buffer.layout == "native"
         return cls(
-            buffer.num_chunks, buffer.chunk_size, buffer.layout, shape, _essence(profile), demo
+            buffer.num_chunks,
+            buffer.chunk_size,
+            buffer.layout,
+            plan.shape,
+            made_for=purpose_of(profile),
+            demo=profile.demo_data is not None,
+            video=_video_of(profile) if resizes else None,
         )
 
     @classmethod
@@ -67,7 +87,9 @@ class Manifest:
                 f"{buffer}: there is no buffer here.",
                 fix="Start `robofeed refill` with this profile, and wait until it is filling.",
             )
-        content = read_document(file, schema=SCHEMA, version=VERSION, fix=RESET_FIX)
+        content = read_document(file, schema=SCHEMA, version=VERSION, fix=RESET_FIX, oldest=1)
+        if content["version"] == 1:
+            content["video"] = None
         try:
             fields = {name: content[name] for name in cls.__dataclass_fields__}
             return cls(**{**fields, "shape": Shape(**content["shape"])})
@@ -100,8 +122,14 @@ class Manifest:
         """Say why a profile that this buffer does not match may rebuild it unasked."""
         if self.demo:
             return "it holds the demo's samples"
-        if not self.foreign and _but_exclude(self.made_for) == _but_exclude(_essence(profile)):
-            return "`exclude` has changed" if self.mismatch(profile) else None
+        old, new = self.made_for, purpose_of(profile)
+        if self.foreign or without_selections(old) != without_selections(new):
+            return None
+        for key, reason in SELECTIONS.items():
+            if selected_by(old, key) != selected_by(new, key):
+                return reason
+        if self.video and self.video != _video_of(profile):
+            return "it holds video at another `image_size` or `image_fit`"
         return None
 
     def mismatch(self, profile: Profile, shape: Shape | None = None) -> UsageError | None:
@@ -109,61 +137,29 @@ class Manifest:
         if self.foreign:  # Its producer may still be adding chunks.
             found = {"buffer": {"layout": self.layout, "chunk_size": self.chunk_size}}
             wanted = {"buffer": profile.buffer.model_dump(include=set(found["buffer"]))}
-            changes = list(_differences(found, wanted))
+            changes = [*differences(found, wanted), *_beyond_rdts_producer(profile)]
         else:
-            changes = list(_differences(self.made_for, _essence(profile)))
+            changes = list(differences(self.made_for, purpose_of(profile)))
+        if self.video:
+            changes += differences(self.video, _video_of(profile), "sample")
         if shape is not None and not changes:
-            changes = list(_differences(self.shape.record(), shape.record()))
+            changes = list(differences(self.shape.record(), shape.record()))
         if not changes:
             return None
         listed = "; ".join(changes[:5]) + ("; …" if changes[5:] else "")
         return UsageError(
             f"{profile.buffer_folder}: this buffer was made for another profile: {listed}.",
-            fix=RESET_FIX,
+            fix=_REFILL_FIX if self.why_replaceable(profile) else RESET_FIX,
         )
 
 
-def _essence(profile: Profile) -> dict[str, Any]:
-    """Give the settings that decide what the samples are. It looks at no recording."""
-
-    def recipe(choice: str | Recipe | None) -> dict[str, Any] | None:
-        if choice is None:
-            return None
-        return {k: v for k, v in load_recipe(choice).record().items() if k != "description"}
-
-    space = load_space(profile.space)
-    essence = {
-        **profile.model_dump(
-            include={"root", "only_named", "exclude", "weight_by", "val_fraction"}
-        ),
-        "recipe": recipe(profile.recipe),
-        "space": space.model_dump(exclude={"description"}) if space else profile.space,
-        "datasets": {
-            dataset.name or dataset.path: {
-                **dataset.model_dump(exclude={"name", "recipe"}, exclude_defaults=True),
-                "recipe": recipe(dataset.recipe),
-            }
-            for dataset in profile.datasets
-        },
-        "sample": profile.sample.model_dump(exclude={"image_size"}),
-        "buffer": profile.buffer.model_dump(include={"num_chunks", "chunk_size", "layout"}),
-    }
-    return dict(json.loads(json.dumps(essence)))
+def _video_of(profile: Profile) -> dict[str, Any]:
+    size = profile.sample.image_size
+    return {"image_size": size and list(size), "image_fit": profile.sample.image_fit}
 
 
-def _but_exclude(essence: Mapping[str, Any]) -> dict[str, Any]:
-    datasets = {name: {**own, "exclude": None} for name, own in essence["datasets"].items()}
-    return {**essence, "exclude": None, "datasets": datasets}
-
-
-def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for name in sorted({*old, *new}):
-            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
-        yield f"{key} was {_brief(old)} and is {_brief(new)}"
-
-
-def _brief(value: Any) -> str:
-    text = "not set" if value is None else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else f"{text[:50]}…{text[-60:]}"
+def _beyond_rdts_producer(profile: Profile) -> Iterator[str]:
+    keys = [f"sample.{key}" for key in rdt_record.unsupported(profile.sample)]
+    keys += ["sample.rate"] * bool(profile.sample.rate)
+    keys += ["decisions"] * bool(decisions_digest(profile))
+    return (f"RDT's producer, which filled it, does not apply `{key}`" for key in keys)

@@ -52,7 +52,8 @@ class _Producer:
     def __init__(self, job: ProducerJob, activity: Activity) -> None:
         self._job = job
         self._activity = activity
-        self._layout = Manifest.read(job.buffer).open(job.buffer)
+        self._manifest = Manifest.read(job.buffer)
+        self._layout = self._manifest.open(job.buffer)
         self._faults: dict[str, RobofeedError] = {}
         self._random = random.Random()
         self._unclaimed = str(job.buffer / UNCLAIMED)
@@ -66,6 +67,7 @@ class _Producer:
             job.plan,
             self._layout.packer,
             encode=self._layout.packs_frames,
+            resize_video=bool(self._manifest.video),
             seed=job.seed,
             steps_per_episode=job.settings.steps_per_episode or _most_steps(job.settings),
             next_position=partial(take_next, job.buffer, POSITION),

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from io import BytesIO
 from tokenize import TokenError
@@ -15,7 +16,7 @@ from robofeed.feed.plan import Plan
 from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
 from robofeed.images.frames import Array, Camera
-from robofeed.profile import Profile
+from robofeed.profile import Profile, SampleSettings
 from robofeed.recipes.model import Recipe
 
 ROLES = ("exterior", "right_wrist", "left_wrist")
@@ -40,8 +41,20 @@ _UNREADABLE = (
 )
 
 
+def unsupported(settings: SampleSettings) -> list[str]:
+    """List the keys that are set, and that RDT's files have no way to express."""
+    keys = ("state_stride", "action_stride", "image_stride", "action_mode", "extras")
+    return [key for key in keys if getattr(settings, key) != getattr(SampleSettings(), key)]
+
+
 def check_fit(profile: Profile, plan: Plan) -> None:
     """Refuse a mixture that RDT's trainer would misread."""
+    if keys := unsupported(profile.sample):
+        raise UsageError(
+            "`buffer.layout: rdt` holds consecutive steps, with absolute actions and no extras, "
+            f"and so cannot hold {', '.join(f'`sample.{key}`' for key in keys)}.",
+            fix=f"Take that out of the profile; `sample.rate` does work. {_OTHER_LAYOUT}",
+        )
     if profile.space == "pad" or any(s.widths != (WIDTH, WIDTH) for s in plan.sources):
         raise UsageError(
             f"`buffer.layout: rdt` holds states and actions in RDT's {WIDTH} dimensions.",
@@ -98,20 +111,23 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
     }
     mask = episode.vectors("state").mask().astype(np.float32)
     recent: dict[tuple[str, int], Array] = {}
+    bounds = [0, *episode.timeline.cuts.tolist(), length]
 
     def pack(step: int) -> list[bytes]:
+        segment = bisect_right(bounds, step)
+        start, stop = bounds[segment - 1 : segment + 1]
         past = np.arange(step - settings.state_history + 1, step + 1)
         future = np.arange(step, step + settings.action_chunk) + ahead
         seen = np.arange(step - history + 1, step + 1)
         arrays = {
             "step_id": np.array(step, np.int32),
-            "state_chunk": state[past.clip(0)],
-            "state_chunk_time_mask": past >= 0,
-            "action_chunk": targets[future.clip(None, length - 1)],
-            "action_chunk_time_mask": future < end,
+            "state_chunk": state[past.clip(start)],
+            "state_chunk_time_mask": past >= start,
+            "action_chunk": targets[future.clip(None, stop - 1)],
+            "action_chunk_time_mask": future < min(end, stop),
             "state_vec_mask": mask,
         }
-        rows = seen.clip(0).tolist()
+        rows = seen.clip(start).tolist()
         for key in [key for key in recent if key[1] not in rows]:
             del recent[key]
         for place, role in enumerate((*ROLES, *[""] * (_PLACES - len(ROLES)))):
@@ -123,7 +139,7 @@ def packer(windows: Windows) -> Callable[[int], list[bytes]]:
             else:
                 stack = np.zeros((history, 0, 0, 0), np.uint8)
             arrays[f"past_frames_{place}"] = stack
-            arrays[f"past_frames_{place}_time_mask"] = seen >= 0
+            arrays[f"past_frames_{place}_time_mask"] = seen >= start
         archive = BytesIO()
         np.savez(archive, **arrays, **measures)
         own = {**content, "instruction": _sentence(episode.instruction_at(step))}
@@ -150,6 +166,7 @@ def decode_sample(text: bytes, archive: bytes, rates: Mapping[str, float]) -> Sa
         }
         step, dataset = int(arrays["step_id"]), content["dataset_name"]
         measures = np.stack([arrays[f"state_{name}"] for name in ("mean", "std", "norm")])
+        behind = max([int(arrays["state_chunk_time_mask"].sum()), *map(len, stacks.values())])
         return Sample(
             dataset=dataset,
             episode=content.get("episode", ""),
@@ -164,6 +181,7 @@ def decode_sample(text: bytes, archive: bytes, rates: Mapping[str, float]) -> Sa
             action_dimensions=dimensions,
             cameras={r: Camera(r, r, "raw", s.shape[1], s.shape[2]) for r, s in stacks.items()},
             frames={role: list(stack) for role, stack in stacks.items()},
+            start=step + 1 - behind,  # For the same masks.
         )
     except _UNREADABLE:
         return None
@@ -177,7 +195,10 @@ def _predicts_next_state(recipe: Recipe) -> bool:
         and bool(state)
         and all(piece.pad or piece.shift <= 0 for piece in action)
         and all(
-            later.model_copy(update={"shift": later.shift - 1, "pad": piece.pad}) == piece
+            later.model_copy(
+                update={"shift": later.shift - 1, "pad": piece.pad, "kind": piece.kind}
+            )
+            == piece
             for piece, later in zip(state, action, strict=True)
         )
     )

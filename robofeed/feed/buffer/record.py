@@ -11,18 +11,20 @@ import numpy as np
 import xxhash
 
 from robofeed.feed.sample import Sample
-from robofeed.images import frames
-from robofeed.images.frames import Camera
+from robofeed.images.frames import Array, Camera, Frame
 from robofeed.profile import SampleSettings
 
 _STAMP = struct.Struct("<Q")
-_MAGIC = b"RFSMP001"
+_MAGIC = b"RFSMP002"
+_MAGICS = (_MAGIC, b"RFSMP001")
 _PREFIX = struct.Struct("<8sQI")  # magic and version, the head's checksum, the head's bytes
 # The frames' checksum, step, action_end, frames a camera, and the bytes of the three texts.
 _COUNTS = struct.Struct("<Q6I")
 _HEAD_AT = _STAMP.size + _PREFIX.size
 _START = struct.Struct("<Q8sQIQ6I")  # the stamp, the prefix and the counts
 _FIRST_READ = 16384
+_PIXELS_MAGIC = b"RFP1"
+_PIXELS = struct.Struct("<4s4sIII")  # magic, dtype, height, width, channels
 _FLOAT = np.dtype("<f4")
 
 
@@ -36,6 +38,12 @@ class _Schema(NamedTuple):
     state_dimensions: Sequence[int]
     action_dimensions: Sequence[int]
     cameras: Mapping[str, Camera]
+    # Version 1 has none of these.
+    start: int = 0
+    strides: Sequence[int] = (1, 1, 1)
+    """Of the state, the action and the frames."""
+    extras: Mapping[str, tuple[str, Sequence[int]]] = {}
+    """The type of each, and the shape of a row."""
 
 
 def stamp(draw: int) -> bytes:
@@ -53,11 +61,13 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
         template.state_dimensions,
         template.action_dimensions,
         template.cameras,
+        strides=(template.state_stride, template.action_stride, template.image_stride),
+        extras={key: (rows.dtype.str, rows.shape[1:]) for key, rows in template.extras.items()},
     )
-    described = json.dumps(schema._asdict(), default=vars)
 
     @lru_cache(maxsize=1)
-    def pack_texts(instruction: str) -> tuple[list[int], bytes]:
+    def pack_texts(instruction: str, start: int) -> tuple[list[int], bytes]:
+        described = json.dumps(schema._replace(start=start)._asdict(), default=vars)
         texts = [
             t.encode(errors="surrogatepass") for t in (described, template.episode, instruction)
         ]
@@ -65,8 +75,8 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
         return list(map(len, texts)), text + bytes(-len(text) % 4)  # Aligns the floats after it.
 
     def encode(sample: Sample) -> list[bytes]:
-        lengths, text = pack_texts(sample.instruction)
-        encoded = [frames.encode(f) for role in schema.cameras for f in sample.frames[role]]
+        lengths, text = pack_texts(sample.instruction, sample.start)
+        encoded = [_frame_bytes(f) for role in schema.cameras for f in sample.frames[role]]
         checksum = xxhash.xxh3_64()
         for frame in encoded:
             checksum.update(frame)
@@ -75,7 +85,8 @@ def sample_encoder(template: Sample, settings: SampleSettings) -> Callable[[Samp
         sizes = struct.pack(f"<{len(encoded)}I", *map(len, encoded))
         vectors = (sample.state, sample.action, sample.episode_state)
         floats = (vector.astype("<f4", copy=False).tobytes() for vector in vectors)
-        head = b"".join([_COUNTS.pack(*counts), text, sizes, *floats])
+        extras = (sample.extras[key].tobytes() for key in schema.extras)
+        head = b"".join([_COUNTS.pack(*counts), text, sizes, *floats, *extras])
         return [_PREFIX.pack(_MAGIC, xxhash.xxh3_64_intdigest(head), len(head)), head, *encoded]
 
     return encode
@@ -92,7 +103,8 @@ def read_sample(descriptor: int, draw: int) -> Sample | None:
     end = _HEAD_AT + length
     if end > len(head):
         head = os.pread(descriptor, min(end, os.fstat(descriptor).st_size), 0)
-    if (stamped, magic, checksum) != (draw, _MAGIC, xxhash.xxh3_64_intdigest(head[_HEAD_AT:end])):
+    hashed_head = xxhash.xxh3_64_intdigest(head[_HEAD_AT:end])
+    if magic not in _MAGICS or (stamped, checksum) != (draw, hashed_head):
         return None
 
     episode_at = _START.size + texts[0]
@@ -109,9 +121,20 @@ def read_sample(descriptor: int, draw: int) -> Sample | None:
     at += state.nbytes
     action = np.ndarray((schema.action_chunk, len(schema.action_dimensions)), _FLOAT, head, at)
     episode_state = np.ndarray((3, width), _FLOAT, head, at + action.nbytes)
-    encoded: dict[str, list[bytes]] = {}
-    # Made before the frames are read, which pushes all else out of the processor's cache.
-    sample = Sample(
+    at += action.nbytes + episode_state.nbytes
+    extras: dict[str, Array] = {}
+    for key, (dtype, row) in schema.extras.items():
+        extras[key] = np.ndarray((schema.state_history, *row), dtype, head, at)
+        at += extras[key].nbytes
+
+    encoded, hashed = [], xxhash.xxh3_64()
+    for size in sizes:
+        encoded.append(os.pread(descriptor, size, end))
+        hashed.update(encoded[-1])
+        end += size
+    if hashed.intdigest() != frames_checksum:
+        return None
+    return Sample(
         dataset=schema.dataset,
         episode=episode,
         step=step,
@@ -124,17 +147,30 @@ def read_sample(descriptor: int, draw: int) -> Sample | None:
         state_dimensions=schema.state_dimensions,
         action_dimensions=schema.action_dimensions,
         cameras=schema.cameras,
-        frames=encoded,
+        frames={
+            role: list(map(_frame_of, encoded[index * history : (index + 1) * history]))
+            for index, role in enumerate(schema.cameras)
+        },
+        start=schema.start,
+        state_stride=schema.strides[0],
+        action_stride=schema.strides[1],
+        image_stride=schema.strides[2],
+        extras=extras,
     )
 
-    hashed = xxhash.xxh3_64()
-    for index, role in enumerate(schema.cameras):
-        own = encoded[role] = []
-        for size in sizes[index * history : (index + 1) * history]:
-            own.append(frame := os.pread(descriptor, size, end))
-            hashed.update(frame)
-            end += size
-    return sample if hashed.intdigest() == frames_checksum else None
+
+def _frame_bytes(frame: Frame) -> bytes:
+    if isinstance(frame, bytes):
+        return frame
+    header = _PIXELS.pack(_PIXELS_MAGIC, frame.dtype.str.encode(), *np.atleast_3d(frame).shape)
+    return header + np.ascontiguousarray(frame).data
+
+
+def _frame_of(data: bytes) -> Frame:
+    if not data.startswith(_PIXELS_MAGIC):
+        return data
+    _, dtype, *shape = _PIXELS.unpack_from(data)
+    return np.ndarray(shape, dtype.rstrip(b"\0").decode(), data, _PIXELS.size)
 
 
 @lru_cache(maxsize=1024)

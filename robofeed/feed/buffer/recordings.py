@@ -13,6 +13,7 @@ from robofeed.data.discovery import find_recordings
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, RobofeedError, explain_os_error
 from robofeed.feed.buffer.folder import check_shape
+from robofeed.feed.buffer.purpose import decisions_digest
 from robofeed.feed.plan import Plan, make_plan
 from robofeed.feed.source import SampleSource, open_source
 from robofeed.profile import Profile
@@ -49,6 +50,8 @@ class Recordings:
         self._profile = profile
         self._report = report
         self._found: Found = {}
+        self._decided = decisions_digest(profile)
+        """Taken before the listing, so that an edit during it shows as a change."""
         self._plan: Plan | None = None
         self._look: Future[Found] | None = None
         self._due = time.monotonic() + LOOK_SECONDS
@@ -70,6 +73,23 @@ class Recordings:
         self._plan = None
         self._report(found.faults)
         return found
+
+    def follow_decisions(self, n_workers: int | None) -> bool:
+        """List every dataset anew if the decisions have changed since they were listed."""
+        if (decided := decisions_digest(self._profile)) == self._decided:
+            return False
+        self._look = None
+        found = self._list_all(n_workers)
+        self._refuse_loss(found)
+        self._found, self._plan, self._decided = found, self._plan_of(found), decided
+        return True
+
+    def has_new_decisions(self) -> bool:
+        """A file that does not load may be in the middle of an edit; the next scan reports it."""
+        try:
+            return decisions_digest(self._profile) != self._decided
+        except RobofeedError:
+            return False
 
     def renew(self, n_workers: int | None) -> None:
         """List every dataset anew, now."""

@@ -10,12 +10,11 @@ from typing import Self
 from robofeed.data.spec import DatasetSpec
 from robofeed.data.table import EpisodeTable
 from robofeed.errors import DataError, PassingFault, RobofeedError, explain_os_error, is_passing
-from robofeed.feed.buffer import activity, provenance
+from robofeed.feed.buffer import activity, provenance, recordings
 from robofeed.feed.buffer.folder import prepare
 from robofeed.feed.buffer.manifest import Manifest
 from robofeed.feed.buffer.producer import ProducerJob
 from robofeed.feed.buffer.producer_pool import ProducerPool
-from robofeed.feed.buffer.recordings import Recordings
 from robofeed.feed.source import SampleSource
 from robofeed.profile import Profile
 from robofeed.support.text import counted
@@ -83,10 +82,12 @@ class Refill:
         """Of the episodes that were skipped, by message."""
         self._seed = profile.seed if seed is None else seed
         self._n_workers = n_workers
-        self._recordings = Recordings(profile, self._report, shares)
+        self._recordings = recordings.Recordings(profile, self._report, shares)
         self._producers = ProducerPool(self._report)
         self._held = ExitStack()
-        self._failed = self._told_of_changes = False
+        self._own = ""
+        self._failed = self._told_of_changes = self._stale = False
+        self._next_look = 0.0
         self._setbacks = 0
         self._unheard: set[str] = set()
         """The datasets that have given no sample since the last setback."""
@@ -112,7 +113,12 @@ class Refill:
     def open(self, *, reset: bool = False, clean_dirty: bool = False) -> None:
         """Create the buffer or check it, and be one of its producers until the block ends."""
         self._held.close()
+        self._recordings.follow_decisions(self._n_workers)
         own = self._held.enter_context(prepare(self.profile, self._recordings.plan, reset=reset))
+        if self._recordings.has_new_decisions():  # The manifest may name other ones than the plan.
+            self.open(clean_dirty=clean_dirty)
+            return
+        self._own, self._stale = own.name, False
         if clean_dirty:
             buffer = self.profile.buffer_folder
             layout = Manifest.read(buffer).open(buffer)
@@ -131,11 +137,13 @@ class Refill:
         """Produce until told to stop or, with `one_pass`, until nothing is missing.
 
         It replaces workers that are killed, waits for room on a full disk (unless `one_pass`),
-        and takes up new recordings.
+        and takes up new recordings and decisions.
         """
         done, started = Round(), time.monotonic()
         while not should_stop():
-            if self._failed:  # Perhaps because a file has changed.
+            if self._should_rebuild(done):
+                self.open()
+            elif self._failed and not self._stale:  # Perhaps because a file has changed.
                 self._recordings.renew(self._n_workers)
             self._failed, began = True, time.monotonic()
             try:
@@ -150,6 +158,22 @@ class Refill:
                 break
         done.seconds = time.monotonic() - started
         return done
+
+    def _should_rebuild(self, done: Round, owner: str = "") -> bool:
+        """Tell whether the decisions have changed, and no other process uses the buffer."""
+        self._next_look = time.monotonic() + recordings.LOOK_SECONDS
+        self._stale = self._recordings.has_new_decisions()
+        if not self._stale:
+            return False
+        buffer, ours = self.profile.buffer_folder, {self._own, owner} - {""}
+        if any(p.alive and not ours & {p.name, p.job} for p in activity.participants(buffer)):
+            done.warn_once(
+                "decisions",
+                f"{buffer}: the decisions have changed, but the buffer is in use. It keeps to the "
+                "old ones, and takes no new recordings, until it is idle and can be rebuilt.",
+            )
+            return False
+        return True
 
     def _set_back(self, error: OSError | PassingFault, seconds: float, done: Round) -> None:
         """Raise a transient error for the task to retry, unless the refill was healthy for long."""
@@ -210,7 +234,11 @@ class Refill:
                         retired = now
                     if on_produced:
                         on_produced(done.produced)
-                    if not one_pass and self._recordings.poll():
+                    if one_pass:
+                        continue
+                    if now >= self._next_look and self._should_rebuild(done, owner.name):
+                        break
+                    if not self._stale and self._recordings.poll():
                         break
         finally:
             producers.join()
