@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,6 @@ from robofeed.feed.batch import Batch, BatchBuilder, Item, SampleDecoder
 from robofeed.feed.indexed import IndexedSamples
 from robofeed.feed.memory import Allocate
 from robofeed.feed.plan import held_out_plan, training_plan
-from robofeed.feed.sample import Sample
 from robofeed.feed.scaling import Normalize, load_scaling
 from robofeed.feed.streams import changed_error, check_stream, note_stream
 from robofeed.feed.transform import SeededTransform, Transform
@@ -21,6 +21,9 @@ from robofeed.support.workers import retry_part
 Result = TypeVar("Result")
 
 _CHECKPOINT_VERSION = 1
+_CUT_TOGETHER = 16
+"""Windows are cut before any of their frames is read, as pixels push all else out of the
+processor's cache. Each holds its recording open meanwhile."""
 
 
 class Samples:
@@ -88,12 +91,15 @@ class MixtureSamples:
         index = operator.index(index)
         if index < 0:
             raise IndexError("the mixture has no end to count back from")
-        return self._deliver(index, self._decoder.decode)
+        return _reading(self._decoder.decode, _reading(self._samples.__getitem__, index), index)
 
     def batch(self, indices: Sequence[int], allocate: Allocate) -> Batch:
         builder = BatchBuilder(self._decoder, len(indices), allocate)
-        for index in indices:
-            self._deliver(index, builder.add)
+        for first in range(0, len(indices), _CUT_TOGETHER):
+            some = indices[first : first + _CUT_TOGETHER]
+            samples = [_reading(self._samples.__getitem__, index) for index in some]
+            for sample, index in zip(samples, some, strict=True):
+                _reading(builder.add, sample, index)
         return builder.finish()
 
     @property
@@ -117,11 +123,13 @@ class MixtureSamples:
         note_stream(self._streams, self.seed, fingerprint)
         return count + rank
 
-    def _deliver(self, index: int, decode: Callable[[Sample, int], Result]) -> Result:
-        try:
-            return retry_part(lambda: decode(self._samples[index], index))
-        except OSError as error:
-            raise explain_os_error(error) from error
+
+def _reading(read: Callable[..., Result], *arguments: object) -> Result:
+    """Try a read again after a passing fault, and explain an error of the system."""
+    try:
+        return retry_part(partial(read, *arguments))
+    except OSError as error:
+        raise explain_os_error(error) from error
 
 
 def make_checkpoint(samples: int, fingerprint: str | None) -> dict[str, Any]:

@@ -50,7 +50,10 @@ def is_video(camera: Camera) -> bool:
 
 def sniff_codec(data: bytes) -> str | None:
     """Identify an image codec by its magic bytes."""
-    return next((codec for magic, codec in _MAGICS.items() if data.startswith(magic)), None)
+    for magic, codec in _MAGICS.items():
+        if data.startswith(magic):
+            return codec
+    return None
 
 
 def frame_size(data: bytes) -> tuple[int, int]:
