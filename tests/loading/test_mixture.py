@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from robofeed import DataError
-from robofeed.data.reader import EpisodeReader
 from robofeed.feed.order import Interleaving, shuffled
+from robofeed.formats.base import Recording
 from robofeed.torch import MixtureDataset
 from tests.support.aloha import truncate, write_dataset, write_episode
 from tests.support.cards import read_card
@@ -192,7 +192,7 @@ def test_few_episodes_of_raw_frames_are_held_at_once(tmp_path):
     write_dataset(tmp_path / "data", (1,) * 40, jpeg=False)
     dataset = MixtureDataset(write_profile(tmp_path))
     gc.collect()
-    before = sum(type(held) is EpisodeReader for held in gc.get_objects())
+    before = sum(Recording in type(held).__mro__ for held in gc.get_objects())
     assert {read_card(item["images"]["cam_high"][0]) for item in dataset} == {0}
     gc.collect()
-    assert 0 < sum(type(held) is EpisodeReader for held in gc.get_objects()) - before <= 16
+    assert 0 < sum(Recording in type(held).__mro__ for held in gc.get_objects()) - before <= 16

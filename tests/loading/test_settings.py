@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from scipy.spatial.transform import Rotation
 
-from robofeed import DataError, Loader, Samples, UsageError
+from robofeed import DataError, Loader, Samples, UsageError, load_profile
 from robofeed.data.reader import EpisodeReader
+from tests.buffer.support import fill
 from tests.loading.test_loader import assert_row
 from tests.support.aloha import write_dataset, write_episode
 from tests.support.cards import card, read_card
@@ -77,6 +78,18 @@ def test_strided_windows_stay_inside_their_range(lab, strides, mode, feed):
     for row, item in enumerate(items):
         check_item(item, arrays, sample)
         assert_row(batch, row, item)
+
+
+def test_the_buffer_gives_the_same_windows(lab):
+    (folder, arrays), sample = lab, sample_of((2, 3, 4), "stepwise")
+    buffer = {"num_chunks": 1, "chunk_size": 16, "min_fill": 0}
+    file = write_profile(folder, sample, feed="buffer", buffer=buffer, decisions="cuts.yaml")
+    fill(load_profile(file))
+    items = []
+    next(iter(Loader(file, 16, 0, transform=items.append)))
+    assert len({item["step"] for item in items}) == 16
+    for item in items:
+        check_item(item, arrays, sample)
 
 
 def test_a_relative_rotation_is_scipys_and_a_delta_is_summed_over_its_stride(tmp_path):
