@@ -1,5 +1,6 @@
 """`Loader`: batches of NumPy arrays from any feed."""
 
+import logging
 import math
 import operator
 import os
@@ -21,6 +22,7 @@ from robofeed.profile import ProfileSource, load_profile
 from robofeed.support.workers import count_workers
 
 _MOST_WORKERS = 8
+_log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -81,13 +83,20 @@ class Loader:
             self._fingerprint = samples.fingerprint
             if held_out:
                 self._batches = -(-len(range(first, len(samples), world_size)) // size)
+            elif world_size == 1 and int(os.environ.get("WORLD_SIZE") or 1) > 1:
+                _log.warning(
+                    "WORLD_SIZE is %s, but the loader has no `rank` and `world_size`, so ranks "
+                    "with one seed all train on the same samples.",
+                    os.environ["WORLD_SIZE"],
+                )
         self._next = 0
         self._pool: BatchPool | None = None
         self._end_pool: Any = None
 
     def __iter__(self) -> Iterator[Any]:
         if self._batches is not None:
-            yield from map(self._batch, range(self._batches))
+            for number in range(self._batches):
+                yield self._batch(number)
             return
         while True:
             batch = self._batch(self._next)

@@ -101,6 +101,19 @@ def test_a_transform_is_seeded_by_the_sample_and_its_results_are_stacked(profile
     assert len(set(batch["pair"][1])) == 3
 
 
+def test_a_rank_that_was_not_told_its_share_is_warned(profile, monkeypatch, caplog):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    Loader(profile, 2, 0, rank=1, world_size=4)
+    assert "WORLD_SIZE" not in caplog.text
+    Loader(profile, 2, 0)
+    assert "WORLD_SIZE is 4" in caplog.text
+
+
+def test_a_transforms_stop_iteration_does_not_cut_a_pass_short(profile):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Loader(profile, 2, 0, held_out=True, transform=lambda item: next(iter(()))))
+
+
 def test_threads_and_copies_of_samples_give_the_same_items(profile):
     samples = Samples(profile, transform=jitter)
     copy = pickle.loads(pickle.dumps(samples))  # noqa: S301
