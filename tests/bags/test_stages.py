@@ -161,7 +161,7 @@ def test_a_store_gives_another_clock_without_the_bag(gappy, tmp_path):
         assert_array_equal(stored.action, own.action)
         assert_array_equal(stored.frame("cam_high", -1), own.frame("cam_high", -1))
     assert inspected(tmp_path / "store")["topics"] == inspected(gappy)["topics"]
-    assert_array_equal(pickle.loads(pickle.dumps(own)).state, own.state)
+    assert_array_equal(pickle.loads(pickle.dumps(own)).state, own.state)  # noqa: S301
 
 
 def test_a_folder_of_bags_becomes_a_lerobot_dataset(tmp_path):

@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from robofeed.formats.bags.bag import open_bag
 from robofeed.formats.bags.cameras import BAD_FRAME, CameraTopic
 from robofeed.formats.bags.decoders import Decoder, find_decoder
 from robofeed.formats.bags.definitions import NotRead
+from robofeed.formats.bags.lazy import LazyMapping
 from robofeed.formats.bags.messages import Messages
 from robofeed.formats.bags.storage import Payload, Read
 from robofeed.formats.bags.table import STAMP_FIELDS, Table, read_table
@@ -36,8 +37,6 @@ _CACHED_BYTES = 64 << 20
 _FIRST_MESSAGES = 256
 """Of a bag's topic: they set the order of the joints for all its episodes."""
 
-Value = TypeVar("Value")
-
 
 def span_locator(start: int | None, stop: int | None) -> str:
     """Spell an episode's first log time, and the one after its last."""
@@ -52,35 +51,6 @@ class _Outline(NamedTuple):
     names: Mapping[str, tuple[str, ...]] = {}
     left_out: Mapping[str, NotRead] = {}
     """By the key of a field, or by the topic."""
-
-
-class _Lazy(Mapping[str, Value]):
-    """A mapping whose values, and perhaps keys, are found when they are asked for."""
-
-    def __init__(
-        self,
-        keys: Callable[[], Iterator[str]],
-        has: Callable[[str], bool],
-        get: Callable[[str], Value],
-    ) -> None:
-        self._keys, self._has, self._get = keys, has, get
-
-    def __iter__(self) -> Iterator[str]:
-        return self._keys()
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __bool__(self) -> bool:
-        return next(iter(self), None) is not None
-
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._has(key)
-
-    def __getitem__(self, key: str) -> Value:
-        if key not in self:
-            raise KeyError(key)
-        return self._get(key)
 
 
 class BagRecording(Recording):
@@ -123,7 +93,7 @@ class BagRecording(Recording):
     @property
     def streams(self) -> Mapping[str, Stream]:
         types = self._types
-        return _Lazy(types.__iter__, types.__contains__, lambda t: self._outline(t).stream)
+        return LazyMapping(types.__iter__, types.__contains__, lambda t: self._outline(t).stream)
 
     @property
     def arrays(self) -> Mapping[str, ArrayInfo]:
@@ -131,7 +101,7 @@ class BagRecording(Recording):
             plain = (topic for topic, type in self._types.items() if not topics.is_image(type))
             return (key for topic in plain for key in self._outline(topic).arrays)
 
-        return _Lazy(keys, self.has_array, lambda key: self._outline_of(key).arrays[key])
+        return LazyMapping(keys, self.has_array, lambda key: self._outline_of(key).arrays[key])
 
     def has_array(self, key: str) -> bool:
         topic = self.topic_of(key)
@@ -194,7 +164,7 @@ class BagRecording(Recording):
             },
             "recovered": lambda: self._messages.bag.damage,
         }
-        return _Lazy(made.__iter__, made.__contains__, lambda name: json.dumps(made[name]()))
+        return LazyMapping(made.__iter__, made.__contains__, lambda name: json.dumps(made[name]()))
 
     def verify(self) -> None:
         if not self.entry.locator or self.entry.id.endswith("/episode_0"):  # Once for a bag.

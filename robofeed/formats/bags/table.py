@@ -73,8 +73,8 @@ def read_table(
         elif column.kind != "names" and column.values.size:
             _add(table, path, column)
             if path.count("[:]") == 1 and not (column.names and column.values.ndim == 2):
-                first = column._replace(values=column.values[:, 0])
-                _add(table, path.replace("[:]", "[0]"), first)
+                head = column._replace(values=column.values[:, 0])
+                _add(table, path.replace("[:]", "[0]"), head)
     return table
 
 
