@@ -88,7 +88,9 @@ def lab(tmp_path):
             "observations/images/left": rng.integers(0, 255, (20, 12, 16, 3), np.uint8),
             "observations/images/right": rng.integers(0, 255, (20, 12, 16, 3), np.uint8),
         }
-        aloha.write_episode(tmp_path / "data" / f"{name}.hdf5", number, 20, cameras=(), width=3, **arrays)
+        aloha.write_episode(
+            tmp_path / "data" / f"{name}.hdf5", number, 20, cameras=(), width=3, **arrays
+        )
     return tmp_path
 
 

@@ -133,7 +133,7 @@ def test_a_slot_can_be_read_from_the_page(folder):
         data = slot.read_bytes()
         draw, magic, checksum, length = struct.unpack_from("<Q8sQI", data)
         number, generation, _ = slot.name.split(".")
-        assert (draw, magic) == (int(generation) * len(slots) + int(number), b"RFSMP001")
+        assert (draw, magic) == (int(generation) * len(slots) + int(number), b"RFSMP002")
         head, frames = data[28 : 28 + length], data[28 + length :]
         assert xxhash.xxh3_64_intdigest(head) == checksum
 
