@@ -139,7 +139,7 @@ def check_room(profile: Profile, estimate: Estimate) -> None:
 
 def beyond_memory(profile: Profile, estimate: Estimate) -> tuple[str, str] | None:
     """Give the problem and the advice, if the page cache cannot hold the feed."""
-    if (size := estimate.size) <= (memory := _memory_bytes()):
+    if (size := estimate.size) <= (memory := memory_bytes()):
         return None
     return (
         f"the prepared feed, {byte_size(size)}, is larger than this machine's memory, "
@@ -162,7 +162,7 @@ def _reclaimable(work: Work) -> int:
         return work.stored_bytes(work.unused) if alone else 0
 
 
-def _memory_bytes() -> int:
+def memory_bytes() -> int:
     """Give the machine's memory, or a container's limit if that is lower."""
     limits = [int(psutil.virtual_memory().total)]
     for file in map(Path, _MEMORY_LIMITS):

@@ -29,6 +29,7 @@ from tests.docs.scenes import set_scene
 NOT_RUN = {
     r"robofeed serve\b": "it takes the machine's one port 4200; see tests/flows/test_serve.py",
     r"robofeed review\b": "it serves until it is stopped; see tests/review",
+    r"robofeed bench .*--loading": "it times its work; see tests/bench",
     r"robofeed bench .*--reader_python": "it goes with other libraries' environments",
     r"robofeed .*(PUBLIC_DATASETS|rdt-pretrain)": "it needs those public datasets",
     r"robofeed train .*robofeed\.compat\.lerobot": "it needs LeRobot; see tests/peers",
