@@ -28,7 +28,7 @@ _CONTAINERS = {
     "ROS 2, MCAP": "mcap",
     "ROS 2, MCAP with zstd": "zstd",
 }
-_LONGER = 8
+_LARGER = 8
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -38,13 +38,22 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from _speed(bench, label, _write(bench.fresh("bags"), container, seconds, frames))
     bag = _write(bench.fresh("bags"), "mcap", 4 * seconds, [])
     yield from _speed(bench, "ROS 2, MCAP, no cameras", bag)
-    peaks, sizes = [], []
-    for length in (seconds, _LONGER * seconds):
-        bag = _write(bench.fresh("bags"), "mcap", length, frames)
-        sizes.append(_megabytes(bag) / 1000)
-        peaks.append(in_fresh_process(partial(_convert, bag, bench.fresh("store")))[1])
-    job, beside = f"peak memory, a bag of {sizes[1]:.2g} GB", f"one of {sizes[0]:.2g} GB"
-    yield Row(job, "MB", peaks[1], beside, peaks[0], at_most=1.5)
+    size, peak = _memory(bench, seconds, frames)
+    larger = {
+        "frames": (seconds, [frame * _LARGER for frame in frames]),
+        "length": (_LARGER * seconds, frames),
+    }
+    for what, bag_of in larger.items():
+        own_size, own = _memory(bench, *bag_of)
+        job = f"peak memory, {_LARGER}× the {what}: {own_size:.2g} GB"
+        yield Row(job, "MB", own, f"a bag of {size:.2g} GB", peak, at_most=1.5)
+
+
+def _memory(bench: Bench, seconds: int, frames: list[bytes]) -> tuple[float, float]:
+    """Give a bag's size in GB, and the peak MB of its conversion."""
+    store = bench.fresh("store")
+    bag = _write(bench.fresh("bags"), "mcap", seconds, frames)
+    return _megabytes(bag) / 1000, in_fresh_process(partial(_convert, bag, store))[1]
 
 
 def _speed(bench: Bench, label: str, bag: Path) -> Iterator[Row]:

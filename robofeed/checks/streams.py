@@ -110,7 +110,10 @@ def _stale(alignment: Alignment, wanted: Array) -> Iterator[Finding]:
             f"the clock '{topic_of_clock}' pauses for up to {longest} before "
             f"{numbered('step', after.tolist())}, so the episode is cut there"
         )
-        fix = "If the pauses are between episodes, put `episodes: {gap: SECONDS}` in the recipe."
+        fix = (
+            "If that is harmless, raise the clock's `max_age`. "
+            "If the pauses are between episodes, put `episodes: {gap: SECONDS}` in the recipe."
+        )
         yield _finding("stale", message, topic_of_clock, after, 0.4, fix)
 
 
