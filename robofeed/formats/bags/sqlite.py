@@ -71,15 +71,12 @@ class SqliteFile:
         if self._pages:
             return self._pages.message(offset)
         try:
-            with self._lock:
-                database = self._database()
-                if not (head and size > _HEAD_BYTES):
-                    query = "SELECT data FROM messages WHERE id = ?"
-                    data: bytes = database.execute(query, (offset,)).fetchall()[0][0]
-                    return data
-                with database.blobopen("messages", "data", offset, readonly=True) as blob:
-                    return blob.read(_HEAD_BYTES)
-        except (sqlite3.Error, IndexError) as error:
+            with (
+                self._lock,
+                self._database().blobopen("messages", "data", offset, readonly=True) as blob,
+            ):
+                return blob.read(_HEAD_BYTES if head else -1)
+        except sqlite3.Error as error:
             raise Malformed(f"its database is damaged ({error})") from None
 
     def verify(self) -> None:
