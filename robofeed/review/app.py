@@ -120,7 +120,8 @@ class _Api:
         return _json(self._catalogue.record(), _PASSING)
 
     def episode(self, request: Request) -> Response:
-        return _json(self._view(request).describe(), _LASTING)
+        described = self._view(request).describe()
+        return _json(described, _PASSING if described["problems"] else _LASTING)
 
     def frames(self, request: Request) -> Response:
         asked = _parsed(_Frames, dict(request.query_params))

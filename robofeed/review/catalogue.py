@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from robofeed.checks.findings import CheckReport, Finding
+from robofeed.checks.proposals import with_proposal
 from robofeed.checks.run import cached_findings, table_findings
-from robofeed.data.decisions import Decision
 from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.errors import RobofeedError
 from robofeed.formats.listing import SPLIT_SEPARATOR
@@ -138,5 +138,5 @@ def _finding(finding: Finding, numbers: dict[str, int]) -> dict[str, Any]:
         "start": finding.step,
         "stop": finding.stop,
         "twin": None if twin is None else {"episode": twin, "offset": finding.twin_offset or 0},
-        "proposal": finding.proposal and Decision(**finding.proposal).content(),
+        "proposal": finding.proposal and with_proposal(None, finding).content(),
     }

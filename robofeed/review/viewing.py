@@ -3,7 +3,7 @@
 import base64
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from robofeed.data.timing import recorded_timeline
 from robofeed.data.vectors import FIELDS
 from robofeed.errors import RobofeedError
 from robofeed.images import frames
-from robofeed.images.frames import Array, Camera
+from robofeed.images.frames import Array, Camera, Frame
 from robofeed.inspection.signals import has_field, vector_keys
 from robofeed.review.pictures import Picture, jpeg, sketch
 
@@ -46,6 +46,8 @@ class EpisodeView:
     def __init__(self, ref: EpisodeRef) -> None:
         recording, recipe = ref.part.read(ref.entry), ref.options.recipe
         self._lock = threading.Lock()
+        self._playing = threading.Lock()
+        """Held for a run of steps, as two at once would make a video seek. One step cuts in."""
         self._problems: dict[str, None] = {}
         self._trained = EpisodeReader(recording, recipe, None)
         self._whole = whole = EpisodeReader(recording, recipe, None)
@@ -78,18 +80,19 @@ class EpisodeView:
         self, cameras: Sequence[tuple[str, int]], steps: range, height: int | None
     ) -> list[Picture]:
         """Give each step's picture from each (name, lag) in turn, at most so high."""
-        with self._lock:
-            return [
-                self._frame(name, step + lag, height) for step in steps for name, lag in cameras
-            ]
+        wanted = [(name, step + lag) for step in steps for name, lag in cameras]
+        with self._playing if len(steps) > 1 else nullcontext():
+            return [self._picture(name, step, height) for name, step in wanted]
 
     def thumbnail(self) -> Picture:
         with self._lock:
-            if cameras := sorted(self._cameras.values(), key=lambda camera: camera.depth):
-                return self._frame(cameras[0].name, self._steps // 2, _THUMBNAIL_HEIGHT)
-            if not (self._steps and (curves := self._curves())):
-                return "The episode has no camera and no curve."
+            cameras = sorted(self._cameras.values(), key=lambda camera: camera.depth)
+            curves = self._curves() if self._steps and not cameras else []
+        if cameras:
+            return self._picture(cameras[0].name, self._steps // 2, _THUMBNAIL_HEIGHT)
+        if curves:
             return jpeg(sketch(curves[0].values, _THUMBNAIL_HEIGHT), _SHARP_QUALITY)
+        return "The episode has no camera and no curve."
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -111,28 +114,36 @@ class EpisodeView:
                     found.setdefault(camera.name, whole.camera(camera.key))
         return found
 
-    def _frame(self, name: str, step: int, most: int | None) -> Picture:
-        recording, alignment = self._whole.recording, self._whole.alignment
-        camera = next((c for c in self._cameras.values() if c.name == name), None)
-        if camera is None:
-            return f"There is no camera '{name}'."
+    def _picture(self, name: str, step: int, most: int | None) -> Picture:
+        size, height = None, most or _SHARP_HEIGHT
         try:
-            if camera.key not in self._frame_numbers:
-                own = alignment.index(camera.key) if alignment else None
-                count = recording.frame_count(camera)
-                self._frame_numbers[camera.key] = np.arange(count) if own is None else own
-            numbers = self._frame_numbers[camera.key]
-            if not 0 <= step < len(numbers) or numbers[step] < 0:
+            with self._lock:
+                camera = next((c for c in self._cameras.values() if c.name == name), None)
+                frame = self._frame(camera, step) if camera else None
+            if camera is None:
+                return f"There is no camera '{name}'."
+            if frame is None:
                 return f"There is no frame for step {step}."
-            size, height = None, most or _SHARP_HEIGHT
             if camera.height > height:
                 size = height, max(1, round(camera.width * height / camera.height))
-            pixels = frames.decode(recording.frame(camera, int(numbers[step])), camera, size)
+            pixels = frames.decode(frame, camera, size)
         except RobofeedError as fault:
-            return fault.message.removeprefix(f"{recording.origin}: ")
+            return fault.message.removeprefix(f"{self._whole.recording.origin}: ")
         except ValueError as error:
             return f"The frame does not decode: {error}."
         return jpeg(pixels, _REDUCED_QUALITY if size and most else _SHARP_QUALITY)
+
+    def _frame(self, camera: Camera, step: int) -> Frame | None:
+        recording, alignment = self._whole.recording, self._whole.alignment
+        if camera.key not in self._frame_numbers:
+            self._frame_numbers[camera.key] = (
+                alignment.index(camera.key)
+                if alignment
+                else np.arange(recording.frame_count(camera))
+            )
+        numbers = self._frame_numbers[camera.key]
+        exists = 0 <= step < len(numbers) and numbers[step] >= 0
+        return recording.frame(camera, int(numbers[step])) if exists else None
 
     def _curves(self) -> list[Curves]:
         """Read the state and the action or, for want of a state, the arrays as recorded."""

@@ -1,6 +1,6 @@
 // Everything that a person can do, with its keys. Buttons and the help dialog are made from this.
 
-import { accept, cut, isAccepted, spell, startAt, stopAt, taskOf } from "./decisions.js";
+import { accept, confirm, cut, isAccepted, spell, startAt, stopAt, taskOf, verdict } from "./decisions.js";
 import { ask, openDialog, showTotals } from "./dialogs.js";
 import { $, clamp, counted, el, fill, toast } from "./dom.js";
 import { compare, opened } from "./episode.js";
@@ -54,11 +54,15 @@ function proposals({ findings, decision, steps }) {
     .filter((proposal) => proposal && !isAccepted(decision, steps, proposal));
 }
 
+const isAcceptable = (episode) => verdict(episode.decision) === "proposed" || proposals(episode).length > 0;
+
 function acceptAll() {
-  const episodes = targets().filter((episode) => proposals(episode).length);
+  const episodes = targets().filter(isAcceptable);
   if (!episodes.length) return toast("There is no proposal to accept.");
-  decide("Accepted", (decision, episode) =>
-    proposals(episode).reduce((d, proposal) => accept(d, episode.steps, proposal), { drop: false, ...decision }), episodes);
+  decide("Accepted", (decision, episode) => {
+    const accepted = proposals(episode).reduce((d, proposal) => accept(d, episode.steps, proposal), decision);
+    return confirm(accepted, Boolean(accepted.drop));
+  }, episodes);
 }
 
 /** Ask for a text about the targets, and edit them with it. */
@@ -110,8 +114,8 @@ const changeSpeed = (by) => setSpeed(SPEEDS[clamp(SPEEDS.indexOf(player.speed) +
 /** By group and name: [keys, what it does, function]. */
 const GROUPS = {
   Decide: {
-    keep: ["Enter", "keep, and go on", () => decide("Kept", (d) => ({ ...d, drop: false, stale: null }))],
-    drop: ["d", "drop, and go on", () => decide("Dropped", (d) => ({ ...d, drop: true, stale: null }))],
+    keep: ["Enter", "keep, and go on", () => decide("Kept", (decision) => confirm(decision, false))],
+    drop: ["d", "drop, and go on", () => decide("Dropped", (decision) => confirm(decision, true))],
     accept: ["a", "accept every proposal, and go on", acceptAll],
     acceptOne: ["1 2 3 4 5 6 7 8 9", "accept one proposal", (key) => acceptOne(store.current, store.current.findings[key - 1])],
     trimStart: ["i", "start at this step", () =>
@@ -214,7 +218,7 @@ for (const node of buttons) {
 }
 
 on("current decisions selection", () => {
-  button("accept").hidden = !targets().some((episode) => proposals(episode).length);
+  button("accept").hidden = !targets().some(isAcceptable);
   button("clear").hidden = !targets().some(({ decision }) => decision);
   button("undo").disabled = !store.done.length;
   button("redo").disabled = !store.undone.length;

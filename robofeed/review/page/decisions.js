@@ -1,6 +1,9 @@
 // Functions of a decision, which has the keys of an entry in decisions.yaml. None changes its input.
 // A range is [start, stop], and leaves `stop` out.
 
+/** Starts the note of an entry that `robofeed check --propose` wrote. */
+const PROPOSED = "Proposed: ";
+
 const canonical = (_, value) =>
   value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value;
 export const same = (a, b) => JSON.stringify(a, canonical) === JSON.stringify(b, canonical);
@@ -68,7 +71,7 @@ export function accept(decision, steps, proposal) {
     tags: [...new Set([...(decision?.tags ?? []), ...tags])],
     lag: { ...decision?.lag, ...lag },
     cameras: { ...decision?.cameras, ...cameras },
-    note: decision?.note ?? note,
+    note: decision?.note?.includes(note) ? decision.note : [decision?.note, note].filter(Boolean).join(", "),
   };
   return keep ? withRanges(merged, steps, intersect(ranges(decision, steps), ranges(proposal, steps))) : merged;
 }
@@ -86,12 +89,21 @@ export function tidy(decision) {
 /** Tags and a note alone leave an episode undecided. */
 export function verdict(decision) {
   if (decision?.stale) return "outdated";
+  if (decision?.note?.startsWith(PROPOSED)) return "proposed";
   if (decision?.drop) return "dropped";
   if (["keep", "instruction", "cameras", "lag"].some((key) => decision?.[key])) return "edited";
   return decision?.drop === false ? "kept" : "undecided";
 }
 
-export const isOpen = (decision) => ["undecided", "outdated"].includes(verdict(decision));
+export const isOpen = (decision) => ["undecided", "outdated", "proposed"].includes(verdict(decision));
+
+/** Make a decision a person's own: about the recording as it is now, and no longer a proposal. */
+export function confirm(decision, drop) {
+  const proposed = decision?.note?.startsWith(PROPOSED);
+  const overruled = proposed && decision.drop && !drop;
+  const note = overruled ? "" : proposed ? decision.note.slice(PROPOSED.length) : decision?.note;
+  return { ...decision, drop, note, stale: null };
+}
 
 export const taskOf = (episode) => episode.decision?.instruction ?? episode.task ?? "";
 

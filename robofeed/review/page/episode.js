@@ -82,6 +82,8 @@ async function open() {
   Object.assign(opened, { episode, detail });
   Object.assign(player, { steps: detail.steps, hz: detail.hz, unused: detail.unused, step: 0 });
   $("episode").classList.remove("loading");
+  $("time").hidden = !detail.steps;
+  fill($("unreadable"), detail.problems.join("\n\n") || "The episode has no steps.").hidden = detail.steps > 0;
   heading();
   compare(null);
   resetView();

@@ -131,17 +131,19 @@ function row(episode, position) {
   const [state, selected] = [verdict(episode.decision), store.selected.has(episode)];
   const kinds = new Map(episode.findings.map(({ kind, severity }) => [kind, severity]));
   const node = el(
-    `div.row.${state}.${episode === store.current ? "current" : ""}`,
+    `div.row.${state}.${episode.decision?.drop ? "gone" : ""}.${episode === store.current ? "current" : ""}`,
     { role: "option", ariaSelected: selected, style: { top: `${position * ROW_HEIGHT}px` } },
     el("div.thumbnail", {}, thumbnails.get(episode),
       el("input", { type: "checkbox", checked: selected, tabIndex: -1, ariaLabel: "Select" })),
-    el("b.name", { title: fullName(episode) }, el("bdi", {}, fullName(episode))),
-    el("span.length", { title: episode.steps ? counted(episode.steps, "step") : "" }, lengthOf(episode)),
+    el("p", {},
+      el("b.name", { title: fullName(episode) }, el("bdi", {}, fullName(episode))),
+      el("span.length", { title: episode.steps ? counted(episode.steps, "step") : "" }, lengthOf(episode))),
     el("span.task", { title: taskOf(episode) }, taskOf(episode)),
-    el("span.chips", {},
-      [...kinds].map(([kind, severity]) => el(`span.chip.${severity}`, {}, words(kind))),
-      episode.decision?.tags?.map((tag) => el("span.chip", {}, `#${tag}`))),
-    state !== "undecided" && el(`span.verdict.${state}`, {}, state),
+    el("p", {},
+      el("span.chips", {},
+        [...kinds].map(([kind, severity]) => el(`span.chip.${severity}`, {}, words(kind))),
+        episode.decision?.tags?.map((tag) => el("span.chip", {}, `#${tag}`))),
+      state !== "undecided" && el(`span.verdict.${state}`, {}, state)),
   );
   node.dataset.episode = episode.number;
   return node;

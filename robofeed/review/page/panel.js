@@ -27,7 +27,7 @@ function card(episode, finding, at) {
   const accepted = proposal && isAccepted(episode.decision, episode.steps, proposal);
   return el(`li.${severity}`, {},
     el("header", {}, el("b", {}, words(kind)), start !== null && link(steps, () => seek(start))),
-    el("p", {}, key && !message.includes(key) && el("span.soft", {}, `${key}: `), message),
+    el("p", {}, message, key && !message.includes(key) && el("span.soft", {}, ` (${key})`)),
     fix && !proposal && el("p.soft", {}, fix),
     other && el("p", {},
       link(opened.pair === finding ? "Hide the twin" : "Show beside it", () => compare(opened.pair === finding ? null : finding)),
@@ -48,6 +48,7 @@ function decisionRows(episode) {
   const left = total(remaining(decision, steps));
   const rows = {
     state: [el(`span.verdict.${verdict(decision)}`, {}, verdict(decision)),
+      decision?.drop && verdict(decision) !== "dropped" && " drop",
       left > 0 && left < steps && el("span.soft", {}, ` ${number(left)} of ${counted(steps, "step")}`)],
     why: decision?.stale && ["The recording or its clock has changed since. Keep or drop it to confirm this decision, or clear it."],
     steps: keep && [spell(ranges(decision, steps)), remove("keep")],
@@ -56,7 +57,7 @@ function decisionRows(episode) {
     lag: lag && [spellLag(lag), remove("lag")],
     showing: (cameras || lag) && [link(opened.asRecorded ? "as recorded" : "as corrected", toggleRecorded)],
     tags: tags && tags.map((tag) => el("span.chip", {}, `#${tag}`, remove("tags", tag))),
-    note: note && [note, remove("note")],
+    note: note && [el("span.note", { title: note }, note), remove("note")],
   };
   return Object.entries(rows).map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]);
 }
@@ -64,7 +65,7 @@ function decisionRows(episode) {
 function draw() {
   const episode = store.current;
   if (!episode) return;
-  const problems = opened.episode === episode ? opened.detail.problems : [];
+  const problems = opened.episode === episode && opened.detail.steps ? opened.detail.problems : [];
   const { findings: general, failure } = store.datasets[episode.dataset];
   const none = failure || (store.checking ? "The check is still running." : "Nothing was found.");
   fill($("findings"),

@@ -22,6 +22,7 @@ let upcoming = null;
 let position = 0;
 let drawn = [];
 let runs = 0;
+let enlarged = false;
 let [drawing, sharpening] = [false, false];
 let leaving = new AbortController();
 
@@ -50,12 +51,14 @@ function figure({ label, width, height }, twin) {
 }
 
 export function enlarge() {
-  $("episode").classList.toggle("enlarged");
+  enlarged = $("episode").classList.toggle("enlarged");
+  layOut();
 }
 
 /** Choose the number of rows that makes the pictures largest. */
 function layOut() {
-  const { clientWidth: width, clientHeight: height } = $("stage");
+  const share = enlarged ? 0.66 : strips.length > 1 ? 0.42 : 0.36;
+  const [width, height] = [$("stage").clientWidth, share * innerHeight];
   const shapes = strips.map(({ cameras }) => cameras.map((c) => c.width / c.height)).filter((s) => s.length);
   if (!shapes.length) return;
   const [count, widest] = [Math.max(...shapes.map((s) => s.length)), Math.max(...shapes.flat())];
@@ -178,6 +181,7 @@ async function sharpen() {
   afterwards(() => {
     sharpening = false;
     sharpen();
+    fetchAhead();
   });
 }
 
@@ -196,6 +200,7 @@ function* wantedRuns() {
 }
 
 function fetchAhead() {
+  if (sharpening && !player.playing) return; // The step that is asked for has the network first.
   for (const [footage, start, stride] of wantedRuns()) {
     if (runs >= RUNS_AT_ONCE) return;
     if (!footage.lacks(start, stride)) continue;
@@ -210,4 +215,4 @@ function fetchAhead() {
   }
 }
 
-new ResizeObserver(layOut).observe($("stage"));
+addEventListener("resize", layOut);

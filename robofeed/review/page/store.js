@@ -122,6 +122,7 @@ function reverse(from, to, verb) {
 function save(entry) {
   for (const { episode, to } of entry.changes) episode.decision = to;
   editsMade += 1;
+  revision = ""; // The file may go back to the state that this named.
   store.unsaved += 1;
   emit("decisions");
   emit("status");
@@ -130,13 +131,15 @@ function save(entry) {
 
 async function send(entry) {
   const edits = entry.changes.map(({ episode, from, to }) => ({ episode: episode.number, old: from, new: to }));
+  let refused = false;
   for (;;) {
     try {
       await post("decisions", { edits });
       for (const { episode, to } of entry.changes) episode.saved = to;
       break;
     } catch (error) {
-      if (error instanceof Refusal) {
+      refused = error instanceof Refusal;
+      if (refused) {
         takeBack(entry, error.message);
         break;
       }
@@ -146,14 +149,13 @@ async function send(entry) {
   }
   store.unsaved -= 1;
   emit("status");
-  if (!store.unsaved && !revision) refresh();
+  if (refused) refresh();
 }
 
 function takeBack(entry, cause) {
   for (const { episode } of entry.changes) episode.decision = episode.saved;
   store.done = store.done.filter((other) => other !== entry);
   store.undone = store.undone.filter((other) => other !== entry);
-  revision = "";
   toast(`Not saved. ${cause}`, { failed: true });
   emit("decisions");
 }

@@ -124,7 +124,7 @@ function draw() {
     player.unused.map((range) => el("div.unused", { title: `The recipe gives no sample for steps ${spell([range])}.`, style: span(...range) })),
     pending[0],
     keep.flatMap((_, index) => [handle(keep, index, 0), handle(keep, index, 1)]));
-  fill($("ticks"), ticks().map((step) => el("span", { style: { left: `${percent(step + 0.5)}%` } }, String(step))));
+  fill($("ticks"), ticks().map((step) => percent(step) < 95 && el("span", { style: { left: `${percent(step + 0.5)}%` } }, String(step))));
   const partial = located.filter((finding) => extent(finding)[1] - finding.start < steps);
   fill($("shades"),
     partial.map((finding) => el(`div.flagged.${finding.severity}`, { style: span(...extent(finding)) })),
