@@ -69,7 +69,7 @@ class _Producer:
             encode=self._layout.packs_frames,
             resize_video=bool(self._manifest.video),
             seed=job.seed,
-            steps_per_episode=job.settings.steps_per_episode or _most_steps(job.settings),
+            steps_per_episode=steps_per_read(job.settings),
             next_position=partial(take_next, job.buffer, POSITION),
             report=self._report,
         )
@@ -153,6 +153,6 @@ class _Producer:
             self._faults[fault.message] = type(fault)(fault.message, fix=fault.fix)
 
 
-def _most_steps(settings: BufferSettings) -> int:
+def steps_per_read(settings: BufferSettings) -> int:
     """Keep one long episode from being a large share of a small buffer, or from missing it."""
-    return max(64, settings.slots // 16)
+    return settings.steps_per_episode or max(64, settings.slots // 16)
