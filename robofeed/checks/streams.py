@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from robofeed.checks.findings import Finding, Kind, numbered
-from robofeed.data.alignment import SECOND, Alignment, Use
+from robofeed.data.alignment import Alignment, Use
 from robofeed.data.reader import EpisodeReader
+from robofeed.data.tracks import SECOND
 from robofeed.errors import DataError
 from robofeed.images.frames import Array
 from robofeed.inspection.topics import (

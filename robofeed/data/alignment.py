@@ -1,14 +1,21 @@
 """Line up the topics of a bag: choose a clock, and the message that each of its ticks takes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from robofeed.data.tracks import (
+    SECOND,
+    Track,
+    by_publisher,
+    doubt_stamps,
+    measure_rate,
+    usual_interval,
+)
 from robofeed.errors import DataError, suggest
-from robofeed.formats.base import Recording, Stream
+from robofeed.formats.base import Recording
 from robofeed.images.frames import Array
 from robofeed.recipes import rotations
 from robofeed.recipes.columns import pick_columns, read_columns
@@ -16,41 +23,10 @@ from robofeed.recipes.model import Clock, Piece, Recipe
 
 TimeSource = Literal["header", "log"]
 
-SECOND = 1_000_000_000
 _MAX_AGE_INTERVALS = 5
-_OTHER_CLOCK = SECOND
-"""Stamps that are further apart than this, at one moment of the log, are not of one clock."""
 _WHOLE_RATE = 0.005
 """A measured rate within this share of a whole number is that number."""
 _MOST_TICKS = 50_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Track:
-    """The messages of one publisher on one topic, in the order of their times."""
-
-    topic: str
-    rows: Array
-    times: Array
-    max_age: int | None
-    """In nanoseconds. None for a single message, which holds for good."""
-
-    @cached_property
-    def interval(self) -> float:
-        return _usual_interval(self.times)
-
-    def take(self, ticks: Array, method: str) -> tuple[Array, Array]:
-        """Give the position of the message that each tick takes (or -1), and how far off it is."""
-        at = self.times.searchsorted(ticks, side="right") - 1
-        if method == "nearest":
-            later = np.minimum(at + 1, len(self.times) - 1)
-            closer = self.times[later] - ticks < ticks - self.times[at]
-            at = np.where((at >= 0) & closer, later, at)
-        return at, np.abs(ticks - self.times[at])
-
-    def is_fresh(self, ticks: Array, method: str) -> Array:
-        at, age = self.take(ticks, method)
-        return (at >= 0) & (age <= (np.inf if self.max_age is None else self.max_age))
 
 
 class Use(NamedTuple):
@@ -78,7 +54,7 @@ class Alignment:
         self._streams = streams = {topic: recording.streams[topic] for topic in topics}
         if empty := [topic for topic, stream in streams.items() if not len(stream.log)]:
             raise recording.fault(f"the topic '{empty[0]}' has no message")
-        self.doubt = _doubt(streams)
+        self.doubt = doubt_stamps(streams)
         """Why the header stamps of the topics in use cannot be trusted, if they cannot."""
         self.time: TimeSource = settings.time or ("log" if self.doubt else "header")
         self._tracks: dict[str, dict[int, Track]] = {}
@@ -164,7 +140,7 @@ class Alignment:
         stream = self._recording.streams[topic]
         if topic in self._streams or not len(stream.log):
             return False
-        return bool(_doubt({**dict([next(iter(self._streams.items()))]), topic: stream}))
+        return bool(doubt_stamps({**dict([next(iter(self._streams.items()))]), topic: stream}))
 
     def _on_clock(self, topic: str) -> Array:
         times = self.times(topic)
@@ -222,8 +198,8 @@ class Alignment:
         return result
 
     def _tracks_of(self, use: Use) -> list[Track]:
-        own = self._by_publisher(self.topic(use.key))
-        if len(own) == 1 or not self._recording.has_array(use.key):
+        own = self._by_publisher(topic := self.topic(use.key))
+        if len(own) == 1 or use.key == topic:
             return list(own.values())
         width = read_columns(self._recording, use.key).shape[1]
         columns = pick_columns(self._recording, use.piece, width) if use.piece else range(width)
@@ -250,7 +226,7 @@ class Alignment:
                     f"the recipe asks for `time: header`, but '{topic}' has no header stamps",
                     "Use `time: log`.",
                 )
-            rows = enumerate(_publishers(stream))
+            rows = enumerate(by_publisher(stream))
             self._tracks[topic] = {number: self._track(topic, own) for number, own in rows}
         return self._tracks[topic]
 
@@ -258,7 +234,7 @@ class Alignment:
         every = self._on_clock(topic)
         rows = rows[every[rows].argsort(kind="stable")]
         times, seconds = every[rows], self._settings.max_age
-        max_age = seconds * SECOND if seconds else _MAX_AGE_INTERVALS * _usual_interval(times)
+        max_age = seconds * SECOND if seconds else _MAX_AGE_INTERVALS * usual_interval(times)
         return Track(topic, rows, times, round(max_age) or None)
 
     def _clock_topic(self, named: Sequence[str], uses: Sequence[Use]) -> str:
@@ -285,55 +261,3 @@ class Alignment:
             advice = suggest(topic, self._recording.streams)
             raise self._recording.fault(f"there is no topic '{topic}' for the clock", advice)
         return found
-
-
-def measure_rate(times: Array) -> tuple[float, int]:
-    """Give the rate of a stream that would have dropped no message, and how many it dropped.
-
-    A long interval that a short one makes up for is a late message, not a dropped one.
-    """
-    intervals, usual = np.diff(times), _usual_interval(times)
-    missing = np.rint(intervals[intervals > 1.75 * usual] / usual - 1).sum()
-    dropped = max(int(missing) - int(np.count_nonzero(intervals < usual / 2)), 0)
-    return SECOND * (len(intervals) + dropped) / float(intervals.sum()), dropped
-
-
-def _usual_interval(times: Array) -> float:
-    """Give the median interval, or the mean where most messages share their time with another."""
-    intervals = np.diff(times)
-    return float(np.median(intervals) or intervals.mean()) if len(intervals) else 0.0
-
-
-def _publishers(stream: Stream) -> list[Array]:
-    if stream.publishers is None:
-        return [np.arange(len(stream.log))]
-    return [np.flatnonzero(stream.publishers == number) for number in np.unique(stream.publishers)]
-
-
-def _doubt(streams: Mapping[str, Stream]) -> str | None:
-    """Say why these topics' header stamps cannot serve as their common time, if they cannot."""
-    stamped: list[tuple[str, Array, Array]] = []
-    for topic, stream in streams.items():
-        if stream.header is None:
-            return f"'{topic}' has no header stamps"
-        for rows in _publishers(stream):
-            header = stream.header[rows]
-            if not header.any():
-                return f"the header stamps of '{topic}' are zero"
-            if len(np.unique(header)) < len(header):
-                return f"the header stamps of '{topic}' repeat"
-            if (np.diff(header) < -_OTHER_CLOCK).any():
-                return f"the header stamps of '{topic}' jump back"
-            stamped.append((topic, stream.log[rows], header))
-    topic, log, header = max(stamped, key=lambda each: int(each[1][-1] - each[1][0]))
-    for other, own_log, own_header in stamped:
-        shared = (own_log >= log[0]) & (own_log <= log[-1])
-        if shared.any():  # Simulated time need not keep pace with the log.
-            expected = np.interp(own_log[shared] - log[0], log - log[0], header - header[0])
-            apart = np.median(own_header[shared] - header[0] - expected)
-        else:
-            apart = np.median(own_header - own_log) - np.median(header - log)
-        if abs(apart) > _OTHER_CLOCK:
-            seconds = abs(apart) / SECOND
-            return f"the header stamps of '{other}' and '{topic}' are {seconds:,.1f} s apart"
-    return None

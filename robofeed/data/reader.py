@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from robofeed.data.alignment import SECOND, Alignment, Use
+from robofeed.data.alignment import Alignment, Use
 from robofeed.data.decisions import Decision
 from robofeed.data.names import Names, describe_order, is_misordered, reordering_recipe
 from robofeed.data.timeline import Timeline
@@ -17,6 +17,7 @@ from robofeed.data.timing import (
     with_decision,
     with_recipe,
 )
+from robofeed.data.tracks import SECOND
 from robofeed.data.vectors import FIELDS, Field, Vectors, build_names, build_vectors
 from robofeed.errors import suggest
 from robofeed.formats.base import Recording

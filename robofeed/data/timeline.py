@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from robofeed.data.alignment import SECOND, Alignment
+from robofeed.data.alignment import Alignment
+from robofeed.data.tracks import SECOND
 from robofeed.images.frames import Array
 
 _ROUNDING = 1e-6

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robofeed.data.alignment import SECOND
 from robofeed.data.reader import EpisodeReader
+from robofeed.data.tracks import SECOND
 from robofeed.images.frames import Array
 from robofeed.inspection.report import one_line
 from robofeed.inspection.topics import TopicInfo, first_log_time, measure_pace, publisher_rows

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.data.alignment import SECOND, measure_rate
 from robofeed.data.reader import EpisodeReader
+from robofeed.data.tracks import SECOND, measure_rate
 from robofeed.formats.base import Recording, Stream, as_text
 from robofeed.images.frames import Array
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from robofeed.cli import main
-from tests.support import aloha, hdf5_layouts, hub, lerobot, s3, step_lmdb, zarr
+from tests.support import aloha, bags, hdf5_layouts, hub, lerobot, s3, step_lmdb, zarr
 from tests.support.cards import card
 from tests.support.fake_hardware import FakeRig
 from tests.support.mixtures import compute_profile_stats
@@ -132,7 +132,12 @@ def hub_dataset(page, request):
     server.commit("lab/cups", Path("published"), "main", "v1.0")
 
 
+def folder_of_bags(page, request):
+    bags.write_dataset(Path("bags"), ("ros1", "mcap"))
+
+
 SCENES = {
+    "docs/formats/bags.md": folder_of_bags,
     "docs/formats/zarr.md": replay_buffer,
     "docs/hub.md": hub_dataset,
     "docs/extending.md": out_of_range,
