@@ -25,6 +25,7 @@ from tests.support.cards import read_card
 
 HERE = Path(__file__).parent
 MODULES = ("", ".torch", ".hardware", ".compat.act", ".compat.step_lmdb", ".testing")
+MODULES += (".compat.lerobot", ".compat.openpi", ".compat.gr00t")
 LENGTHS = (5, 6, 4)
 
 
