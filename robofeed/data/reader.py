@@ -1,17 +1,16 @@
 """Read a recording through a recipe and a timeline. Every stage reads episodes this way."""
 
 import operator
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from robofeed.data.alignment import Alignment, Use
+from robofeed.data.cameras import EpisodeCameras
 from robofeed.data.decisions import Decision
 from robofeed.data.names import Names, describe_order, is_misordered, reordering_recipe
 from robofeed.data.timeline import Timeline
 from robofeed.data.timing import (
-    DECISION_FIX,
     has_rows,
     recorded_timeline,
     with_decision,
@@ -19,18 +18,17 @@ from robofeed.data.timing import (
 )
 from robofeed.data.tracks import SECOND
 from robofeed.data.vectors import FIELDS, Field, Vectors, build_names, build_vectors
-from robofeed.errors import suggest
 from robofeed.formats.base import Recording
 from robofeed.images import frames
 from robofeed.images.frames import Array, Camera, Frame
 from robofeed.recipes.columns import check_rows
 from robofeed.recipes.instructions import find_changing_instructions, find_instruction
-from robofeed.recipes.model import CameraChoice, Recipe
+from robofeed.recipes.model import Recipe
 from robofeed.recipes.spaces import Space
 from robofeed.recipes.spans import Span
 
 
-class EpisodeReader:
+class EpisodeReader(EpisodeCameras):
     """One open episode. `Episode` is its public face, and documents the members that they share."""
 
     def __init__(
@@ -42,14 +40,11 @@ class EpisodeReader:
         rate: float | None = None,
         extras: tuple[str, ...] = (),
     ) -> None:
+        super().__init__(recording, recipe, decision)
         self.id = recording.entry.id
-        self.recording = recording
-        self.recipe = recipe
         self.space = space
-        self.decision = decision
         self.rate = rate
         self.extras = extras
-        self.fault = recording.fault
         self.cached: dict[Field, Vectors] = {}
         """The state and the action, once read. Callers must not write into them."""
         self._camera_rows: dict[str, Array] = {}
@@ -61,7 +56,7 @@ class EpisodeReader:
     def timeline(self) -> Timeline:
         timeline = recorded_timeline(self.recording, self.alignment)
         if self.decision:
-            lags = {self._decided_camera(name): lag for name, lag in self.decision.lag.items()}
+            lags = {self.decided_camera(name): lag for name, lag in self.decision.lag.items()}
             timeline = with_decision(timeline, self.recording, self.decision, lags)
         own = (self.recorded_hz if self.alignment else self._own_hz) if self.rate else None
         return with_recipe(timeline, self.recording, self.recipe, own, self.rate)
@@ -165,7 +160,7 @@ class EpisodeReader:
     def array(self, key: str) -> Array:
         recording = self.recording
         if key not in recording.arrays and any(c.key == key for c in recording.cameras.values()):
-            camera = EpisodeReader(recording, self.recipe, self.space).camera(key)  # Not swapped.
+            camera = EpisodeCameras(recording, self.recipe, None).camera(key)  # Not swapped.
             return self._stacked(camera, range(recording.frame_count(camera)))
         return recording.array(key)
 
@@ -273,63 +268,3 @@ class EpisodeReader:
         except ValueError as error:
             cause = f"frame {row} of '{camera.key}' does not decode: {error}"
             raise self.fault(cause) from None
-
-    @cached_property
-    def roles(self) -> dict[str, Camera]:
-        """The cameras by role, or by name where the recipe gives no roles."""
-        choices = self.recipe.cameras
-        if choices is None:
-            return {name: self._arranged(camera) for name, camera in self._named.items()}
-        return {
-            role: self._arranged(self.recorded_camera(c.name), c) for role, c in choices.items()
-        }
-
-    @property
-    def sampled_cameras(self) -> dict[str, Camera]:
-        """The cameras that go into samples: those that the recipe maps, or all but depth."""
-        chosen = self.recipe.cameras is not None
-        return {role: camera for role, camera in self.roles.items() if chosen or not camera.depth}
-
-    def camera(self, name: str) -> Camera:
-        """Find a camera by its role, name or key."""
-        if name in self.roles:
-            return self.roles[name]
-        recorded = self.recorded_camera(name)
-        in_a_role = (camera for camera in self.roles.values() if camera.key == recorded.key)
-        return next(in_a_role, None) or self._arranged(recorded)
-
-    def recorded_camera(self, name: str) -> Camera:
-        """Find a camera by its name or key, with the frames that a decision says are its own."""
-        return self._named[self._name_of(name)]
-
-    @cached_property
-    def _named(self) -> dict[str, Camera]:
-        cameras = self.recording.cameras
-        named = dict(cameras)
-        for given, really in self.decision.cameras.items() if self.decision else ():
-            name, other = (self._name_of(each, in_decision=True) for each in (given, really))
-            named[name] = replace(cameras[other], name=cameras[name].name)
-        return named
-
-    def _decided_camera(self, name: str) -> Camera:
-        return self._named[self._name_of(name, in_decision=True)]
-
-    def _name_of(self, name: str, *, in_decision: bool = False) -> str:
-        """A decision may also name a camera by its role."""
-        cameras, role = self.recording.cameras, (self.recipe.cameras or {}).get(name)
-        for word in (name, *([role.name] if role and in_decision else [])):
-            for own, camera in cameras.items():
-                if word in (camera.name, camera.key):
-                    return own
-        if in_decision:
-            advice = f"{DECISION_FIX} {suggest(name, cameras)}"
-            raise self.fault(f"its decision names the camera '{name}', which it lacks", advice)
-        raise self.fault(f"there is no camera '{name}'", suggest(name, cameras))
-
-    def _arranged(self, camera: Camera, choice: CameraChoice | None = None) -> Camera:
-        """Override the layout's channel order and orientation with the recipe's."""
-        order = (choice and choice.channel_order) or self.recipe.channel_order
-        flip = (choice and choice.flip) or self.recipe.flip
-        return self.recording.arranged(
-            replace(camera, channel_order=order or camera.channel_order, flip=flip or camera.flip)
-        )
