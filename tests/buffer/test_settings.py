@@ -7,11 +7,13 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from robofeed import Loader, Samples
+from robofeed import Loader, Samples, load_profile
 from robofeed.errors import UsageError
 from robofeed.feed.buffer import folder, recordings
 from robofeed.feed.buffer.manifest import Manifest
+from robofeed.training.freezing import write_profile
 from robofeed.training.readiness import check_feed
+from robofeed.training.record import RunFolder
 from tests.buffer.support import (
     SAMPLE,
     draw,
@@ -152,10 +154,19 @@ def test_another_size_of_video_rebuilds_the_buffer(videos, change):
 def test_video_at_its_recorded_size_is_kept_and_replaced_by_resized(videos):
     fill(make_profile(videos))
     profile = make_profile(videos, sample=SAMPLE | {"image_size": 32})
+    buffered = profile.model_copy(update={"feed": "buffer"})
+    early, late = Loader(buffered, 1, 0), Loader(buffered, 1, 0)
     draw(profile, 6)
     fill(profile)
     widths = [c.width for _, held in draw(profile, 16) for c in held.cameras.values()]
     assert sorted(widths) == [32] * 6 + [96] * 10
+
+    fill(profile)
+    with early:
+        assert {frames.shape[2] for frames in next(iter(early))["images"].values()} == {32}
+    fill(make_profile(videos, sample=SAMPLE | {"image_size": 16}))
+    with pytest.raises(UsageError, match="rebuilt for another profile"):
+        next(iter(late))
 
 
 def is_fresh(folder, manifest, **settings):
@@ -199,6 +210,16 @@ def test_decisions_count_by_their_content(lab, of_one_dataset):
             Loader(edited, 1, 0)
     fill(edited := using("one.yaml", {"[abc].hdf5": {"drop": True}}))
     assert {sample.episode for _, sample in draw(edited, 16)} == {"d.hdf5"}
+
+
+def test_a_runs_copy_of_its_profile_fits_the_same_buffer(lab):
+    own = {"name": "data", "decisions": decide(lab, {"d.hdf5": {"keep": "0:9"}}, "own.yaml")}
+    settings = {"decisions": decide(lab, DECISIONS), "datasets": [own], "recipe": DELTAS}
+    fill(profile := make_profile(lab, sample=SAMPLE | STRIDES, feed="buffer", **settings))
+    write_profile(run := RunFolder.create(profile.output, profile.name), profile)
+    decide(lab, {})
+    manifest = Manifest.read(profile.buffer_folder)
+    assert manifest.mismatch(profile) and not manifest.mismatch(load_profile(run.profile_file))
 
 
 @pytest.mark.slow

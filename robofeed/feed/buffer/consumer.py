@@ -94,7 +94,7 @@ class Consumer:
     def _candidates(self) -> Iterator[int]:
         layout = self._layout
         for _ in range(32 + layout.slots // 16):  # By then, listing everything is the cheaper way.
-            yield int(self._random.random() * layout.slots)  # Far cheaper than `randrange`.
+            yield self._random.randrange(layout.slots)
         clean = [number for chunk in layout.chunks for number in layout.clean(chunk)]
         yield from self._random.sample(clean, len(clean))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,11 @@ class Manifest:
     def write(self, buffer: Path) -> None:
         content = {**vars(self), "shape": self.shape.record()}
         write_json(buffer / MANIFEST, {"schema": SCHEMA, "version": VERSION, **content})
+
+    def continues(self, earlier: "Manifest", profile: Profile) -> bool:
+        """Tell whether this gives the same samples, though a refill may now resize its video."""
+        suits = self.video in (None, _video_of(profile))
+        return suits and replace(self, video=earlier.video) == earlier
 
     def why_replaceable(self, profile: Profile) -> str | None:
         """Say why a profile that this buffer does not match may rebuild it unasked."""

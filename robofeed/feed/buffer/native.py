@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from array import array
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,16 +22,10 @@ _GUESSES = 6
 """Generations to probe by name before the far slower directory listing."""
 _DRAWS_A_SERIAL = 1 << 38
 _LISTINGS_TO_MISS = 3
-_SETTLED_SECONDS = 2.0
-"""A directory's mtime is coarse, so it is trusted only once it is this old."""
 
 
 class NativeLayout(Layout[Slot]):
     packs_frames = True
-
-    def __init__(self, buffer: Path, num_chunks: int, chunk_size: int) -> None:
-        super().__init__(buffer, num_chunks, chunk_size)
-        self._full_as_of: dict[int, int] = {}
 
     def create(self, chunk: int) -> None:
         folder = self.folders[chunk]
@@ -52,15 +45,10 @@ class NativeLayout(Layout[Slot]):
 
     def vacancies(self, chunk: int, own: Activity, *, eager: bool) -> list[Slot]:
         folder, numbers = self.folders[chunk], self.numbers(chunk)
-        try:
-            changed = os.stat(folder).st_mtime_ns
-        except FileNotFoundError:
+        if not os.path.isdir(folder):
             os.stat(self.buffer / SERIAL)  # Raises if the whole buffer is being deleted.
             Path(folder).mkdir(exist_ok=True)
-            changed = -1
-        if self._full_as_of.get(chunk) == changed:
-            return []
-        listed_at, names = time.time(), list_names(folder)
+        names = list_names(folder)
         present = {name.partition(".")[0] for name in names}
         whole = len(names) == len(numbers) and present.issuperset(map(str, numbers))
         if whole:
@@ -70,8 +58,6 @@ class NativeLayout(Layout[Slot]):
         if not whole:
             self._repair(chunk, own)
             slots = [slot for slot in list_slots(folder, numbers) if slot.state != CLEAN]
-        if not slots and listed_at - changed / 1e9 > _SETTLED_SECONDS:
-            self._full_as_of[chunk] = changed
         return [slot for slot in slots if slot.owner is None or self._is_stale(slot, own)]
 
     def abandoned(self, own: Activity) -> list[Slot]:

@@ -85,7 +85,9 @@ class BufferReader:
 
     def _consumer(self, activity: Activity) -> Consumer:
         profile, manifest = self._profile, self._manifest
-        if not manifest.foreign and Manifest.read(profile.buffer_folder) != manifest:
+        if not (
+            manifest.foreign or Manifest.read(profile.buffer_folder).continues(manifest, profile)
+        ):
             raise UsageError(
                 f"{profile.buffer_folder}: the buffer was rebuilt for another profile after this "
                 "job started.",
