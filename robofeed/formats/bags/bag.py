@@ -86,17 +86,27 @@ class Bag:
 
     def read(self, rows: Array, *, head: bool = False) -> Iterator[Payload]:
         """Read messages. With `head`, each may be only its first few hundred bytes."""
-        storages, file = self._storages, 0
+        file = 0
         try:
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
-                for _, file, block, offset, size in rows[start : start + _ROWS_AT_ONCE].tolist():
-                    data = storages[file].read(block, offset, size, head)
+            for run in self._runs(rows):
+                storage = self._storages[file := run["file"][0]]
+                for at, data in enumerate(storage.read(run, head)):
                     if data[:4] == ZSTD_MAGIC:  # ROS 2 can compress each message by itself.
-                        data = _unpacked(storages[file].read(block, offset, size) if head else data)
-                    yield data
+                        yield _unpacked(next(storage.read(run[at : at + 1])) if head else data)
+                    else:
+                        yield data
         except (Malformed, OSError):
             with _explaining(self.files[file]):
                 raise
+
+    def _runs(self, rows: Array) -> Iterator[Array]:
+        """Cut rows into short runs that each lie in one file."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            run = rows[start : start + _ROWS_AT_ONCE]
+            if len(self.files) == 1 or len(run) == 1:
+                yield run
+            else:
+                yield from np.split(run, np.flatnonzero(np.diff(run["file"])) + 1)
 
     def verify(self) -> None:
         for file, storage in zip(self.files, self._storages, strict=True):

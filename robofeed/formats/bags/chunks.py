@@ -6,6 +6,7 @@ import zlib
 from abc import ABC, abstractmethod
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -109,7 +110,11 @@ class ChunkedFile(ABC):
             raise Malformed(f"the chunk at byte {start:,} is damaged")
         return end
 
-    def read(self, block: int, offset: int, size: int, head: bool = False) -> Payload:
+    def read(self, rows: Array, head: bool = False) -> Iterator[Payload]:
+        for _, _, block, offset, size in rows.tolist():
+            yield self._message(block, offset, size, head)
+
+    def _message(self, block: int, offset: int, size: int, head: bool) -> Payload:
         while True:
             record = self._bytes(block, offset, min(size, HEAD_BYTES) if head else size)
             try:

@@ -24,6 +24,7 @@ MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16xH10xI")
 """The size of a page, and the number of pages."""
 _HEAD_BYTES = 256
+_SMALL_BYTES, _IDS_AT_ONCE = 8 << 10, 512
 _JOURNALS = ("-wal", "-journal")
 _ROW = np.dtype([("channel", "i8"), ("time", "i8"), ("offset", "i8"), ("size", "i8")])
 
@@ -67,17 +68,31 @@ class SqliteFile:
             located[name] = found[name]
         return found["channel"], located
 
-    def read(self, block: int, offset: int, size: int, head: bool = False) -> Payload:
-        if self._pages:
-            return self._pages.message(offset)
+    def read(self, rows: Array, head: bool = False) -> Iterator[Payload]:
+        ids = rows["offset"].tolist()
         try:
-            with (
-                self._lock,
-                self._database().blobopen("messages", "data", offset, readonly=True) as blob,
-            ):
-                return blob.read(_HEAD_BYTES if head else -1)
-        except sqlite3.Error as error:
+            if self._pages:
+                yield from map(self._pages.message, ids)
+            elif len(ids) > 1 and rows["size"].max() <= _SMALL_BYTES:
+                for start in range(0, len(ids), _IDS_AT_ONCE):
+                    yield from self._select(ids[start : start + _IDS_AT_ONCE])
+            else:
+                for id in ids:
+                    yield self._blob(id, _HEAD_BYTES if head else -1)
+        except (sqlite3.Error, KeyError) as error:
             raise Malformed(f"its database is damaged ({error})") from None
+
+    def _select(self, ids: list[int]) -> list[bytes]:
+        """For small messages, one query is several times faster than a blob for each."""
+        marks = ",".join("?" * len(ids))
+        query = f"SELECT id, CAST(data AS BLOB) FROM messages WHERE id IN ({marks})"
+        with self._lock:
+            found = dict(self._database().execute(query, ids))
+        return [found[id] for id in ids]
+
+    def _blob(self, id: int, size: int) -> bytes:
+        with self._lock, self._database().blobopen("messages", "data", id, readonly=True) as blob:
+            return blob.read(size)
 
     def verify(self) -> None:
         """SQLite keeps no checksums."""

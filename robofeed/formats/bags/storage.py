@@ -6,7 +6,7 @@ libraries decode the messages.
 """
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple, Protocol
 
 import numpy as np
@@ -54,8 +54,8 @@ class Storage(Protocol):
     def locate(self) -> tuple[Array, Array]:
         """Give the channel and the `LOCATION` of each whole message, in the order of the file."""
 
-    def read(self, block: int, offset: int, size: int, head: bool = False) -> Payload:
-        """Read a message. With `head`, its first few hundred bytes are enough."""
+    def read(self, rows: Array, head: bool = False) -> Iterator[Payload]:
+        """Read messages by `LOCATION`. With `head`, the first few hundred bytes are enough."""
 
     def verify(self) -> None:
         """Check the file's checksums."""
