@@ -223,3 +223,13 @@ def test_an_episode_of_video_decodes_from_the_keyframe_before_it_and_is_stored_s
     stored = open_dataset(tmp_path / "store")
     assert [numbers(episode) for episode in stored] == expected
     assert inspect_dataset(tmp_path / "store")["datasets"][0]["cameras"][0]["codec"] == "h264"
+
+
+def test_a_split_among_b_frames_leaves_each_frame_its_own_stamp(tmp_path):
+    packets = video("libx264", {"x264-params": "bframes=2:b-adapt=0:scenecut=0"})
+    assert [number for number, _ in packets[:3]] == [0, 3, 1]
+    markers = [bags.scalar(START + n * 100 * MS, "/mark", "Int32", n) for n in (0, 2)]
+    bag = bags.write(tmp_path / "run", video_messages(packets) + markers)
+    episode = open_dataset(bag, recipe={"episodes": {"split_on": "/mark"}})[1]
+    stamps = np.rint(10 * (episode.times("/cam/video") - START / 1e9))
+    assert numbers(episode) == stamps[episode.recorded_steps].tolist() == [*range(2, 20)]

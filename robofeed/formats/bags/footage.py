@@ -29,8 +29,9 @@ class Footage:
         earlier = (n for n in range(rows.start, -1, -1) if self._is_keyframe(packet(n)))
         later = (n for n in rows[1:] if self._is_keyframe(packet(n)))
         first = next(earlier, None)
-        self._first = next(later, rows.stop) if first is None else first
-        self.rows = range(max(self._first, rows.start), rows.stop)
+        self.first = next(later, rows.stop) if first is None else first
+        """The number of the message at which decoding starts."""
+        self.rows = range(max(self.first, rows.start), rows.stop)
 
     def camera(self, name: str, key: str) -> Camera:
         return Camera(name, key, self._codec, *self._size)
@@ -41,7 +42,7 @@ class Footage:
     @property
     def shown(self) -> range:
         """The frame of each row, counted from the first packet of `index`."""
-        return range(self.rows.start - self._first, self.rows.stop - self._first)
+        return range(self.rows.start - self.first, self.rows.stop - self.first)
 
     def index(self) -> PacketIndex:
         """List the packets. The offset of each is the number of its message."""
@@ -57,14 +58,14 @@ class Footage:
 
     @cached_property
     def _packets(self) -> list[Packet]:
-        numbers = range(self._first, self.rows.stop)
+        numbers = range(self.first, self.rows.stop)
         packets = zip(numbers, map(self._packet, numbers), strict=True)
         return [Packet(n, len(data), 0, self._is_keyframe(data)) for n, data in packets]
 
     @cached_property
     def _parameters(self) -> bytes:
         """What a decoder must be told first. Some encoders send it only once, at the start."""
-        for number in range(self._first, -1, -1) if self._codec in _PARAMETERS else ():
+        for number in range(self.first, -1, -1) if self._codec in _PARAMETERS else ():
             units = self._packet(number).split(b"\0\0\1")[1:]
             if own := [u for u in units if u and self._type(u[0]) in _PARAMETERS[self._codec]]:
                 return b"".join(b"\0\0\0\1" + unit.rstrip(b"\0") for unit in own)
@@ -76,7 +77,7 @@ class Footage:
         assert isinstance(codec, av.VideoCodecContext)
         codec.thread_count, codec.extradata = 1, self._parameters or None
         with decoding():
-            data = self._packet(self._first)
+            data = self._packet(self.first)
             (packet := av.Packet(len(data))).update(data)
             for frame in [*codec.decode(packet), *codec.decode(None)]:
                 return frame.height, frame.width

@@ -6,6 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -233,9 +234,9 @@ class BagRecording(Recording):
         if isinstance(own, NotRead):
             raise NotRead(str(own), own.fix)
         if own:
-            stamps = self._frame_stamps(topic)
+            stamps = self._frame_stamps(topic, own.footage.first if own.footage else None)
             if stamps is not None and own.footage:  # Its rows are in the order of display.
-                stamps = np.sort(stamps[-len(log) :])
+                stamps = np.sort(stamps)[-len(log) :]
             return _Outline(Stream(log, stamps))
         table = self._table(topic)
 
@@ -249,12 +250,19 @@ class BagRecording(Recording):
             {key(path): NotRead(cause) for path, cause in table.left_out.items()},
         )
 
-    def _frame_stamps(self, topic: str) -> Array | None:
-        decoder, messages = self._decoder(topic), self._messages
+    def _frame_stamps(self, topic: str, first: int | None) -> Array | None:
+        """Read the stamps from the message `first` on, which may lie before the episode."""
+        decoder, start = self._decoder(topic), self._messages.rows[topic].start
+        first = start if first is None else first
+        bag, head = self._messages.bag, bool(decoder.stamp)
+        messages = chain(
+            bag.read(bag.topics[topic].rows[first:start], head=head),
+            islice(self._messages.every(topic, head=head), max(first - start, 0), None),
+        )
         try:
             if decoder.stamp:
-                return np.fromiter(map(decoder.stamp, messages.every(topic, head=True)), np.int64)
-            return read_table(decoder, messages.every(topic), only=STAMP_FIELDS).stamps
+                return np.fromiter(map(decoder.stamp, messages), np.int64)
+            return read_table(decoder, messages, only=STAMP_FIELDS).stamps
         except (Malformed, struct.error) as error:
             raise self._damaged(topic, error) from None
 
