@@ -92,8 +92,20 @@ class _Trial:
     def add(self, field: str, topics: list[TopicInfo]) -> None:
         for topic in sorted(topics, key=lambda topic: -topic.messages)[:_MOST_TOPICS]:
             if pieces := _pieces(self._recording, topic.name, action=field == "action"):
-                own = [*self.recipe.get(field, ()), *pieces]
-                self.attempt(**{field: sorted(own, key=self._topic_of)})
+                own = sorted([*self.recipe.get(field, ()), *pieces], key=self._topic_of)
+                self.attempt(**{field: self._in_state_order(own) if field == "action" else own})
+
+    def _in_state_order(self, pieces: list[Piece]) -> list[Piece]:
+        """Put the joints that the state has too in its order, as a policy expects."""
+        names = (self.episode and self.episode.names("state")) or ()
+
+        def places(columns: list[str]) -> list[int]:
+            return [names.index(name) if name in names else len(names) for name in columns]
+
+        for piece in (piece for piece in pieces if "columns" in piece):
+            piece["columns"].sort(key=lambda name: places([name]))
+        named = all(set(piece.get("columns", ())) & set(names) for piece in pieces)
+        return sorted(pieces, key=lambda piece: places(piece["columns"])) if named else pieces
 
     def attempt(self, **changes: Any) -> bool:
         recipe = {**self.recipe, **changes}
