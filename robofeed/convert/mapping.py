@@ -89,6 +89,12 @@ class KeyMapping:
         self.cameras: dict[str, Camera] = {}
         self._map_cameras()
         self._map_values(self._map_fields())
+        if episode.alignment and not (self._fields or self.cameras):
+            raise episode.fault(
+                "it has no state, no action and no camera to write",
+                "Say in a recipe which topics are the `state` and the `action`. "
+                "`robofeed inspect` prints one.",
+            )
         self.names = self._find_names()
         if self.names and not target.holds_names:
             self._attributes[target.attribute_key(NAMES_ATTRIBUTE)] = json.dumps(self.names)

@@ -44,13 +44,9 @@ class Alignment:
         self._settings = settings = recipe.clock or Clock()
         self.method = settings.method
         clock_topic = [self._known(settings.topic)] if settings.topic else []
+        if not (uses or clock_topic):  # It has steps even before a recipe names a state.
+            uses = [Use(max(recording.streams, key=lambda t: len(recording.streams[t].log)))]
         topics = dict.fromkeys([*(self.topic(use.key) for use in uses), *clock_topic])
-        if not topics:
-            raise recording.fault(
-                "it has no camera and no joint states, and so no clock",
-                "Say in a recipe which topics are the `state` and the `action`. "
-                "`robofeed inspect` prints one.",
-            )
         self._streams = streams = {topic: recording.streams[topic] for topic in topics}
         if empty := [topic for topic, stream in streams.items() if not len(stream.log)]:
             raise recording.fault(f"the topic '{empty[0]}' has no message")
@@ -221,14 +217,22 @@ class Alignment:
     def _by_publisher(self, topic: str) -> dict[int, Track]:
         if topic not in self._tracks:
             stream = self._recording.streams[topic]
-            if self._settings.time == "header" and stream.header is None and topic in self._streams:
-                raise self._recording.fault(
-                    f"the recipe asks for `time: header`, but '{topic}' has no header stamps",
-                    "Use `time: log`.",
-                )
+            if self._settings.time == "header" and topic in self._streams:
+                self._require_stamps(topic, stream.header)
             rows = enumerate(by_publisher(stream))
             self._tracks[topic] = {number: self._track(topic, own) for number, own in rows}
         return self._tracks[topic]
+
+    def _require_stamps(self, topic: str, header: Array | None) -> None:
+        """By stamps that never change, every step would take the last message."""
+        if header is None:
+            cause = f"'{topic}' has no header stamps"
+        elif len(header) > 1 and not np.ptp(header):
+            cause = f"all header stamps of '{topic}' are the same"
+        else:
+            return
+        cause = f"the recipe asks for `time: header`, but {cause}"
+        raise self._recording.fault(cause, "Use `time: log`.")
 
     def _track(self, topic: str, rows: Array) -> Track:
         every = self._on_clock(topic)
@@ -257,7 +261,8 @@ class Alignment:
         return next(track for track in tracks if track.interval >= 0.95 * longest)
 
     def _known(self, topic: str) -> str:
-        if (found := self._recording.topic_of(topic)) is None:
+        camera = None if self._recording.topic_of(topic) else self._recording.cameras.get(topic)
+        if (found := self._recording.topic_of(camera.key if camera else topic)) is None:
             advice = suggest(topic, self._recording.streams)
             raise self._recording.fault(f"there is no topic '{topic}' for the clock", advice)
         return found

@@ -12,6 +12,10 @@ from robofeed.images.frames import Array
 SECOND = 1_000_000_000
 _OTHER_CLOCK = SECOND
 """Stamps that are further apart than this, at one moment of the log, are not of one clock."""
+_LASTING_MESSAGES = 3
+"""Fewer stamps that are off, such as that of a latched message, say nothing of their clock."""
+_NO_SIMULATION = 86_400 * SECOND
+"""Simulated time may start at zero. Where the next stamp is later than this, zero means unset."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +79,8 @@ def doubt_stamps(streams: Mapping[str, Stream]) -> str | None:
             header = stream.header[rows]
             if not header.any():
                 return f"the header stamps of '{topic}' are zero"
+            if not header.all() and header[header != 0].min() > _NO_SIMULATION:
+                return f"some header stamps of '{topic}' are zero"
             if len(np.unique(header)) < len(header):
                 return f"the header stamps of '{topic}' repeat"
             if (np.diff(header) < -_OTHER_CLOCK).any():
@@ -82,13 +88,27 @@ def doubt_stamps(streams: Mapping[str, Stream]) -> str | None:
             stamped.append((topic, stream.log[rows], header))
     topic, log, header = max(stamped, key=lambda each: int(each[1][-1] - each[1][0]))
     for other, own_log, own_header in stamped:
-        shared = (own_log >= log[0]) & (own_log <= log[-1])
-        if shared.any():  # Simulated time need not keep pace with the log.
-            expected = np.interp(own_log[shared] - log[0], log - log[0], header - header[0])
-            apart = np.median(own_header[shared] - header[0] - expected)
-        else:
-            apart = np.median(own_header - own_log) - np.median(header - log)
-        if abs(apart) > _OTHER_CLOCK:
-            seconds = abs(apart) / SECOND
-            return f"the header stamps of '{other}' and '{topic}' are {seconds:,.1f} s apart"
+        if (apart := _furthest_apart(own_log, own_header, log, header)) > _OTHER_CLOCK:
+            return f"the header stamps of '{other}' and '{topic}' are {apart / SECOND:,.1f} s apart"
     return None
+
+
+def _furthest_apart(log: Array, header: Array, its_log: Array, its_header: Array) -> float:
+    """Give the median distance between two topics' stamps at one moment of the log.
+
+    A clock may be set forward while it records, so each part between such jumps has its own.
+    """
+    shared = (log >= its_log[0]) & (log <= its_log[-1])
+    if not shared.any():
+        return abs(float(np.median(header - log) - np.median(its_header - its_log)))
+    jumps = [
+        logged[1:][np.diff(stamps - logged) > _OTHER_CLOCK]
+        for logged, stamps in ((log, header), (its_log, its_header))
+    ]
+    log, header = log[shared], header[shared]
+    # Simulated time need not keep pace with the log.
+    expected = np.interp(log - its_log[0], its_log - its_log[0], its_header - its_header[0])
+    apart = header - its_header[0] - expected
+    parts = np.split(apart, log.searchsorted(np.sort(np.concatenate(jumps))))
+    lasting = [part for part in parts if len(part) >= _LASTING_MESSAGES]
+    return max(abs(float(np.median(part))) for part in (apart, *lasting))

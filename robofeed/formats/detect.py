@@ -72,9 +72,23 @@ class DetectedDataset:
         options = replace(options or ScanOptions(), nested=self.nested)
         try:
             contents = self.format.scan(self.folder, options)
-            return Listing.of(contents.parts), contents
+            return Listing.of(contents.parts), _noting_other_split(contents, options)
         except OSError as error:
             raise explain_os_error(error) from error
+
+
+def _noting_other_split(contents: Contents, options: ScanOptions) -> Contents:
+    """A store's episodes were split when it was converted, whatever a recipe says now."""
+    asked = {"split_on": options.split_on} if options.split_on else {"gap": options.gap}
+    if not (contents.source and (options.split_on or options.gap)):
+        return contents
+    if (contents.recipe or {}).get("episodes") == asked:
+        return contents
+    note = (
+        "The recipe's `episodes` is not applied, as a store keeps the episodes that it was "
+        "converted into. To split them so, convert the bags again with this recipe."
+    )
+    return replace(contents, notes=[*contents.notes, note])
 
 
 def find_datasets(

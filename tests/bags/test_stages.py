@@ -10,7 +10,7 @@ import yaml
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from robofeed import check_dataset, convert_dataset, inspect_dataset, open_dataset
+from robofeed import DataError, check_dataset, convert_dataset, inspect_dataset, open_dataset
 from robofeed.inspection import describe, inspect_datasets, write_preview
 from tests.support import bags
 from tests.support.bags import CAMERA, MS, START
@@ -172,3 +172,32 @@ def test_a_folder_of_bags_becomes_a_lerobot_dataset(tmp_path):
     assert rows["episode_index"] == [0] * 4 + [1] * 5
     assert_allclose(np.array(rows["observation.state"])[:, 2], -times, atol=1e-6)
     assert_allclose(np.array(rows["action"])[:, 2], 2 * times, atol=1e-6)
+
+
+def test_the_recipe_gives_the_action_in_the_order_of_the_state(tmp_path):
+    messages = bags.episode(4)
+    for time in range(START, START + 400 * MS, 20 * MS):
+        messages.append(bags.joints(time, [3, 2], bags.JOINTS[:0:-1], topic="/leader/a"))
+        messages.append(bags.joints(time, [1], bags.JOINTS[:1], topic="/leader/b"))
+    bag = bags.write(tmp_path / "run", without(messages, "/arm/command", 0, 9999))
+    episode = open_dataset(bag, recipe=yaml.safe_load(inspected(bag)["starter_recipe"]))[0]
+    assert episode.action_names == bags.JOINTS and episode.action[0].tolist() == [1, 2, 3]
+
+
+def test_a_bag_of_commands_alone_is_sound_and_needs_a_recipe(tmp_path):
+    messages = [bags.command(START + n * 20 * MS, [n]) for n in range(12)]
+    bag = bags.write(tmp_path / "run", messages)
+    record, found = checked(bag)
+    assert not found and "no episode has a conventional state" in str(record["warnings"])
+    assert len(open_dataset(bag)[0]) == 12
+    with pytest.raises(DataError, match="no state, no action and no camera"):
+        convert_dataset(bag, tmp_path / "export", to="lerobot", n_workers=1)
+
+
+def test_a_store_says_that_it_is_not_split_again(gappy, tmp_path, caplog):
+    recipe = {"episodes": {"gap": 5}}
+    convert_dataset(gappy, tmp_path / "store", recipe=recipe, n_workers=1)
+    open_dataset(tmp_path / "store", recipe=recipe)
+    assert "is not applied" not in caplog.text
+    open_dataset(tmp_path / "store", recipe={"episodes": {"gap": 0.1}})
+    assert "`episodes` is not applied" in caplog.text

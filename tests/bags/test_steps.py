@@ -124,6 +124,11 @@ def spans(path, **recipe):
     [
         ("String", {2: "pour", 5: "pour"}, [[0.2, 0.4], [0.5, 0.9]]),
         ("String", {0: "start", 3: " Stop", 6: "start", 8: "end"}, [[0, 0.2], [0.6, 0.7]]),
+        (
+            "String",
+            {0: "stop the ball", 3: "episode_end 1", 6: "EpisodeStart", 8: "SUCCESS"},
+            [[0, 0.2], [0.6, 0.7]],
+        ),
         ("Bool", {1: False, 2: True, 3: True, 4: False, 7: True}, [[0.2, 0.3], [0.7, 0.9]]),
         ("Bool", {0: True, 5: True}, [[0, 0.4], [0.5, 0.9]]),
         ("Int32", {0: 0, 1: 0, 5: 1, 6: 1}, [[0, 0.4], [0.5, 0.9]]),
@@ -169,3 +174,10 @@ def test_a_bag_without_the_marker_fails_by_itself(tmp_path):
     assert len(dataset[0]) == 2
     with pytest.raises(DataError, match=f"(?s)no message on '/marker'.*{CAMERA}"):
         len(dataset[1])
+
+
+def test_a_recipe_may_name_the_clock_by_its_camera_and_the_marker_by_its_key(tmp_path):
+    markers = [bags.scalar(START + n * 100 * MS, "/mark", "Int32", n) for n in (0, 5)]
+    bags.write(tmp_path / "day", bags.episode(10) + markers)
+    found = spans(tmp_path, episodes={"split_on": "/mark.data"}, clock={"topic": "cam_high"})
+    assert list(found.values()) == [[0, 0.4], [0.5, 0.9]]

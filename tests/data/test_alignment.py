@@ -117,6 +117,9 @@ def test_the_slowest_camera_is_the_clock_and_else_the_state():
         (lambda own: own * 0, "are zero"),
         (lambda own: own // (60 * MS) * 60 * MS, "repeat"),
         (lambda own: own - EPOCH, "s apart"),
+        (lambda own: np.append(0, own[1:]), "some header stamps of '/command' are zero"),
+        (lambda own: own + 2000 * MS * (own > np.quantile(own, 0.7)), "2.0 s apart"),  # Set by NTP.
+        (lambda own: np.append(own[0] - 9000 * MS, own[1:]), None),  # A latched message.
     ],
 )
 def test_header_stamps_are_used_only_if_all_are_sound(header, doubt):
@@ -125,6 +128,12 @@ def test_header_stamps_are_used_only_if_all_are_sound(header, doubt):
     assert episode.alignment.time == ("log" if doubt else "header")
     assert (doubt or "None") in str(episode.alignment.doubt)
     assert episode.times("/joints.value")[0] == (EPOCH + (3 * MS if doubt else 0)) / 1e9
+
+
+def test_stamps_that_never_change_are_refused_as_a_clock():
+    zeros = {"header": np.zeros(len(STEADY["/command"]), np.int64)}
+    with pytest.raises(DataError, match="all header stamps of '/command' are the same"):
+        len(read(Topics(STEADY, command=zeros), clock={"time": "header"}))
 
 
 def test_simulated_time_that_all_share_is_sound_at_any_pace():

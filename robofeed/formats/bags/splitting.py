@@ -1,5 +1,6 @@
 """Split a long bag into episodes, at the messages of a marker topic or at gaps."""
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -10,7 +11,10 @@ from robofeed.formats.bags.recording import BagRecording, span_locator
 from robofeed.formats.base import Entry, Part, Recording, ScanOptions
 from robofeed.images.frames import Array
 
-_ENDS = ("stop", "end", "done", "stopped", "finish", "finished")
+_END = re.compile(
+    "stop(ped)?|end(ed)?|done|finish(ed)?|success|fail(ed|ure)?|abort(ed)?|discard(ed)?"
+)
+_FILLERS = ("episode", "recording", "record", "demo", "task", "of")
 
 Span = tuple[int | None, int | None]
 
@@ -52,6 +56,8 @@ def _between_gaps(recording: BagRecording, seconds: float) -> list[Span]:
 
 def _marked(recording: BagRecording, topic: str, notes: list[str]) -> list[Span]:
     if topic not in recording.streams:
+        topic = topic.removesuffix(".data")
+    if topic not in recording.streams:
         cause = f"it has no message on '{topic}', which should mark its episodes"
         raise recording.fault(cause, suggest(topic, recording.streams))
     times = recording.log_times(topic)
@@ -77,13 +83,20 @@ def _marked(recording: BagRecording, topic: str, notes: list[str]) -> list[Span]
     return [span for span, count in zip(spans, counts, strict=True) if count] or spans
 
 
+def _ends_episode(text: str) -> bool:
+    """Tell `episode_end` and `STOP 3` from a task such as `stop the ball`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", text)
+    said = [word.lower() for word in words if word.lower() not in _FILLERS]
+    return bool(said) and all(map(_END.fullmatch, said))
+
+
 def _meanings(values: Array | None, count: int) -> tuple[Array, Array]:
     """Tell which of a marker's messages start an episode, and which only end one."""
     every = np.ones(count, bool)
     if values is None or values.ndim > 1:
         return every, ~every
     if values.dtype.hasobject:
-        ends = np.array([text.strip().lower() in _ENDS for text in values])
+        ends = np.array([_ends_episode(text) for text in values])
         return ~ends, ends
     if (values == values[0]).all() and (values.dtype != bool or values[0]):
         return every, ~every
