@@ -24,7 +24,7 @@ from robofeed.formats.store.manifest import Manifest
 from robofeed.formats.store.prepared import PreparedReader
 from robofeed.formats.store.writer import check_shards
 from robofeed.images.frames import Fit
-from robofeed.images.recoding import Frames
+from robofeed.images.recoding import PreparedFrames
 from robofeed.profile import Profile
 from robofeed.support.columns import Mask, numbers, positions, with_column
 from robofeed.support.files import digest, locked
@@ -48,7 +48,7 @@ class DamagedFeed(DataError):
 class Finish:
     """What a profile's samples take beside its recipe's arrays, and how the feed keeps frames."""
 
-    frames: Frames
+    frames: PreparedFrames
     has_images: bool
     size: tuple[int, int] | None
     fit: Fit
@@ -56,9 +56,9 @@ class Finish:
 
     @classmethod
     def of(cls, profile: Profile) -> "Finish":
-        sample, frames = profile.sample, Frames(profile.prepared.frames, profile.prepared.quality)
+        sample, prepared = profile.sample, profile.prepared
         images = sample.image_history > 0, sample.image_size, sample.image_fit
-        return cls(frames, *images, sample.extras)
+        return cls(PreparedFrames(prepared.frames, prepared.quality), *images, sample.extras)
 
     def settings_digest(self, options: ReadOptions) -> str:
         """Hash all that decides what is prepared of a recording. Windows and filters do not."""

@@ -21,7 +21,7 @@ from robofeed.errors import DataError, RobofeedError
 from robofeed.feed.prepared_episodes import finished_frame
 from robofeed.formats.store.shard import stored_size
 from robofeed.images import frames
-from robofeed.images.recoding import Frames
+from robofeed.images.recoding import PreparedFrames
 from robofeed.profile import Profile
 from robofeed.support.columns import Mask, is_among, numbers
 from robofeed.support.text import byte_size, counted
@@ -188,7 +188,7 @@ def _measure_step(finish: Finish, episode: EpisodeReader) -> _Step:
     for camera in cameras:
         row = int(episode.camera_rows(camera)[len(episode) // 2])
         pixels = finished_frame(finish, episode.recording, camera, row)
-        for at, kept in enumerate((finish.frames, Frames("jpeg"))):
+        for at, kept in enumerate((finish.frames, PreparedFrames("jpeg"))):
             if kept.codec == "raw":
                 size = pixels.nbytes
             elif kept.codec == "jpeg" and not camera.depth:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from robofeed.errors import UsageError, suggest
 from robofeed.images.frames import Array, Camera
@@ -20,6 +20,8 @@ class Frames:
     quality: int | None = None
     size: tuple[int, int] | None = None
     """Height and width."""
+    _chroma: ClassVar[str] = "444"
+    """Colour at full resolution, as subsampling would harm BGR frames more than RGB ones."""
 
     def __post_init__(self) -> None:
         if self.codec not in CODECS:
@@ -85,5 +87,10 @@ class Frames:
         import simplejpeg
 
         quality = self.quality or JPEG_QUALITY
-        # No chroma subsampling, which would harm BGR frames more than RGB ones.
-        return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling="444"))
+        return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=self._chroma))
+
+
+class PreparedFrames(Frames):
+    """A profile's `prepared`. Its frames are always RGB, and with 4:2:0 a JPEG decodes sooner."""
+
+    _chroma = "420"

@@ -6,13 +6,15 @@ import shutil
 import sys
 from collections import Counter
 from contextlib import nullcontext
+from io import BytesIO
 from types import SimpleNamespace
 
 import lmdb
 import numpy as np
 import pytest
+from PIL import Image, JpegImagePlugin
 
-from robofeed import DataError, UsageError, open_dataset
+from robofeed import DataError, UsageError, convert_dataset, open_dataset
 from robofeed.convert import pipeline
 from robofeed.data.mixture import Mixture
 from robofeed.data.runner import Runner
@@ -164,6 +166,19 @@ def test_jpeg_is_smaller_and_close(tmp_path):
     profile = profile_in(tmp_path, size, prepared={"frames": "jpeg"})
     assert prepare(profile).size == pytest.approx(estimate.jpeg_size, rel=0.3)
     assert 0 < np.abs(Samples(profile)[0]["images"]["cam_high"] - wanted).mean() < 2
+
+
+def test_only_a_prepared_jpeg_has_its_colour_subsampled(tmp_path):
+    write_rig(tmp_path / "data", (3,))
+    prepared = prepare(profile_in(tmp_path, SIZE, prepared={"frames": "jpeg"})).store
+    convert_dataset(tmp_path / "data", tmp_path / "store", frames="jpeg", n_workers=1)
+    for store, sampling in ((prepared, "4:2:0"), (tmp_path / "store", "4:4:4")):
+        (shard,) = store.glob("shards/*.lmdb")
+        with lmdb.open(str(shard), subdir=False, readonly=True, lock=False) as database:
+            values = database.begin().cursor()
+            jpeg = next(v for key, v in values if key.endswith(b"/side/00000000"))
+        found = JpegImagePlugin.get_sampling(Image.open(BytesIO(jpeg)))
+        assert ("4:4:4", "4:2:2", "4:2:0")[found] == sampling
 
 
 @pytest.mark.slow
