@@ -9,6 +9,7 @@ import logging
 
 from robofeed.data.mixture import Mixture
 from robofeed.errors import RunFailed
+from robofeed.feed.prepared import prepare_feed
 from robofeed.flows.check_data import check_arrivals
 from robofeed.flows.compute_stats import update_statistics
 from robofeed.flows.convert_dataset import convert_dataset
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 def ingest(
     profile: str = "pretrain", root: str | None = None, n_workers: int | None = None
 ) -> None:
-    """Bring the stores and the statistics up to date with the recordings that have arrived.
+    """Bring the stores, or the prepared feed, and the statistics up to date with new recordings.
 
     Args:
         profile: A profile's name or file.
@@ -33,11 +34,16 @@ def ingest(
     loaded, failure = TASKS.open_profile(profile, root), None
     checked = check_arrivals(loaded, profile, root, n_workers)
     mixture = Mixture(loaded, n_workers)
-    if behind := find_unconverted(mixture):
-        try:
-            convert_dataset(profile, root, n_workers, only=behind)
-        except RunFailed as error:  # The other datasets' statistics are still worth having.
-            failure = error
+    behind = False
+    try:
+        if loaded.feed == "prepared":
+            behind = any(done.converted for done in prepare_feed(mixture, TASKS, n_workers))
+        elif due := find_unconverted(mixture):
+            behind = True
+            convert_dataset(profile, root, n_workers, only=due)
+    except RunFailed as error:  # The other datasets' statistics are still worth having.
+        behind, failure = True, error
+    if behind:
         mixture.forget()
     if find_stale_statistics(mixture):
         update_statistics(loaded, profile, root, n_workers)
