@@ -43,6 +43,7 @@ def ids(store):
 def test_an_episode_comes_back_and_is_seen_at_once(tmp_path):
     depth = np.random.default_rng(0).integers(2**16, size=(4, 48, 64)).astype(np.uint16)
     cameras = {"raw": np.stack(CARDS), "jpeg": JPEGS, "lazy": iter(CARDS), "top_depth": depth}
+    cameras["column"] = [jpeg.reshape(-1, 1) for jpeg in JPEGS]
     arrays = {**ARRAYS, "phase": ["reach", "reach", "grasp", "löft"], "force": [[0.5]] * 4}
     with StoreWriter(tmp_path / "store") as store:
         more = {"names": {"state": ["a", "b"]}, "attributes": {"success": True}}
@@ -55,7 +56,8 @@ def test_an_episode_comes_back_and_is_seen_at_once(tmp_path):
     np.testing.assert_array_equal(episode.state, ARRAYS["state"], strict=True)
     assert episode.array("phase").tolist() == arrays["phase"]
     for step in range(4):
-        assert [read_card(episode.frame(c, step)) for c in ("raw", "jpeg", "lazy")] == [step] * 3
+        for camera in ("raw", "jpeg", "lazy", "column"):
+            assert read_card(episode.frame(camera, step)) == step
         np.testing.assert_array_equal(episode.frame("top_depth", step)[..., 0], depth[step])
     assert check_dataset(tmp_path / "store")["datasets"][0]["errors"] == []
     assert cli(tmp_path / "store", tmp_path / "packed", "--verify") == 0
@@ -85,6 +87,7 @@ def test_a_crash_loses_only_the_episode_in_hand(tmp_path):
         ({"cameras": {"top": iter(CARDS * 2)}}, "more frames than the 4 steps"),
         ({"cameras": {"top": [*CARDS[:3], card(3, 24)]}}, "frame 3 of 'top' is raw of 24x64"),
         ({"cameras": {"top": [*JPEGS[:3], b"text"]}}, "not that of a JPEG or PNG"),
+        ({"cameras": {"top": [*CARDS[:3], None]}}, "frame 3 of 'top' is None"),
         ({"cameras": {"top": np.stack(CARDS) / 255}}, "is float64"),
         ({"cameras": {"top": np.stack(CARDS).transpose(0, 3, 1, 2)}}, r"\[3, 48, 64\]"),
         ({"names": {"state": ["a"]}}, "2 columns and 1 names"),

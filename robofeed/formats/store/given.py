@@ -27,6 +27,7 @@ from robofeed.formats.stacking import is_depth, stack
 from robofeed.images.frames import Array, Camera, Frame, decompress, frame_size, sniff_codec
 from robofeed.support.sources import File
 
+_END = object()
 _FIX = "Correct the call of `add_episode`. Nothing of this episode was stored."
 
 
@@ -91,7 +92,7 @@ class GivenEpisode(Recording):
 
     def frame(self, camera: Camera, row: int) -> Frame:
         frames = self._frames[camera.key]
-        if (given := next(frames, None)) is None:
+        if (given := next(frames, _END)) is _END:
             raise self.fault(f"'{camera.key}' has {row} frames, and there are {self.steps} steps")
         frame = self._as_frame(camera.key, row, given)
         form = self._form(camera.key, row, frame)
@@ -99,7 +100,7 @@ class GivenEpisode(Recording):
         if form != (camera.codec, camera.height, camera.width) or not same_type:
             cause = "{} of {}x{}".format(*form)
             raise self.fault(f"frame {row} of '{camera.key}' is {cause}, unlike the first")
-        if row == self.steps - 1 and next(frames, None) is not None:
+        if row == self.steps - 1 and next(frames, _END) is not _END:
             raise self.fault(f"'{camera.key}' has more frames than the {self.steps} steps")
         return frame
 
@@ -146,7 +147,7 @@ class GivenEpisode(Recording):
         return ColumnNames(tuple(map(str, names)))
 
     def _camera(self, name: str, key: str, frames: Iterator[Frame]) -> Camera:
-        if (given := next(frames, None)) is None:
+        if (given := next(frames, _END)) is _END:
             raise self.fault(f"'{key}' has no frames")
         first = self._as_frame(key, 0, given)
         self._frames[key] = chain([first], frames)
@@ -163,8 +164,11 @@ class GivenEpisode(Recording):
         """Take bytes in any of their usual forms, such as the array that OpenCV encodes to."""
         if isinstance(given, bytes | bytearray | memoryview):
             return bytes(given)
+        if given is None:
+            raise self.fault(f"frame {row} of '{key}' is None")
         pixels = np.asarray(given)
-        if pixels.dtype == np.uint8 and pixels.ndim == 1:
+        is_column = pixels.shape[1:] == (1,) and sniff_codec(pixels.tobytes())  # An older OpenCV's.
+        if pixels.dtype == np.uint8 and (pixels.ndim == 1 or is_column):
             return pixels.tobytes()
         colour = (
             pixels.dtype == np.uint8 and pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,))
