@@ -9,7 +9,7 @@ import simplejpeg
 
 from robofeed.data.mixture import Mixture
 from robofeed.data.vectors import FIELDS, Field
-from robofeed.errors import DataError, UsageError, suggest
+from robofeed.errors import DataError, RobofeedError, UsageError, suggest
 from robofeed.images.frames import Array, Camera, decode
 from robofeed.images.resizing import ImageFit
 from robofeed.profile import load_profile
@@ -160,8 +160,15 @@ def _interface(folder: Path) -> Interface:
             f"{folder}: there is no {FILE}.",
             fix="Give a run's folder, or a profile's output after `robofeed stats --profile`.",
         )
-    profile = load_profile(folder / "profile.yaml")  # An earlier release's run: ask its recordings.
-    return Interface.of(profile.sample, [spec.training() for spec in Mixture(profile).datasets])
+    try:  # An earlier release's run: ask its recordings.
+        profile = load_profile(folder / "profile.yaml")
+        return Interface.of(profile.sample, [spec.training() for spec in Mixture(profile).datasets])
+    except RobofeedError as fault:
+        raise DataError(
+            f"{folder}: this run has no {FILE}, and its recordings do not open: {fault.message}",
+            fix="Where they do, run `robofeed stats` with the profile that it trained on, and "
+            f"copy only `stats/{FILE}` from the profile's output into the run's folder.",
+        ) from None
 
 
 def _choose(interface: Interface, dataset: str | None, folder: Path) -> list[str]:

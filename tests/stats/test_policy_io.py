@@ -183,6 +183,27 @@ def test_statistics_of_other_actions_are_refused(io):
         PolicyIO.load("out", normalize="quantile")
 
 
+def test_a_run_without_the_file_asks_its_recordings():
+    state, action = record(np.random.default_rng(0), jpeg=False)
+    run_profile({"root": str(Path("data").absolute()), "sample": PLAIN})
+    (run := Path("out/training/20260114-093012")).mkdir(parents=True)
+    (run / "run.json").write_text("{}")
+    shutil.copy("lab.yaml", run / "profile.yaml")
+    shutil.copy("out/stats/stats.json", run)
+
+    def check():
+        io = PolicyIO.load(run, normalize="mean_std")
+        np.testing.assert_allclose(io.state(state), (state - state.mean(0)) / state.std(0), 0, 1e-5)
+        np.testing.assert_allclose(io.actions(np.zeros((1, 8)), state[0])[0], action.mean(0))
+
+    check()
+    shutil.rmtree("data")
+    with pytest.raises(DataError, match=r"(?s)no policy\.json, and its recordings.*copy only"):
+        PolicyIO.load(run)
+    shutil.copy("out/stats/policy.json", run)
+    check()
+
+
 @pytest.mark.slow
 def test_two_files_are_enough_with_neither_torch_nor_prefect(io):
     Path("robot").mkdir()
