@@ -13,7 +13,7 @@ from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, UsageError, combine_faults
 from robofeed.feed.sample import Blank, Shape
-from robofeed.feed.source import NoEpisodes, SampleSource, open_source
+from robofeed.feed.source import EXTRA_ORDER_FIX, NoEpisodes, SampleSource, open_source
 from robofeed.profile import Profile, SampleSettings
 from robofeed.support.text import counted
 from robofeed.transforms.actions import check_absolute_dims
@@ -113,6 +113,10 @@ def _check_extras(sources: Sequence[SampleSource]) -> None:
                     f"{other.extras[key]} in {other.name}, so a batch would not stack.",
                     fix="Take it out of `sample.extras`, or make it a piece of `state`.",
                 )
+    for key in first.extras:
+        if pair := find_misordered({source.name: source.extra_names[key] for source in sources}):
+            cause = describe_order(f"extra '{key}'", *pair)
+            raise UsageError(f"Samples would mix up joints, as {cause}.", fix=EXTRA_ORDER_FIX)
 
 
 def _warn_of_orders(sources: Sequence[SampleSource]) -> None:

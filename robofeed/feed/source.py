@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from robofeed.data.loop import Batch, measure
-from robofeed.data.names import Names
+from robofeed.data.names import Names, describe_order, is_misordered
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS, Field
@@ -17,9 +17,14 @@ from robofeed.feed.sample import Sample
 from robofeed.feed.windows import Windows
 from robofeed.images.frames import Array, Camera
 from robofeed.profile import SampleSettings
+from robofeed.recipes.columns import recorded_names
 from robofeed.support.columns import numbers
 from robofeed.support.workers import Progress
 
+EXTRA_ORDER_FIX = (
+    "An extra comes as recorded. Make it a piece of `state` that picks its `columns` by name, or "
+    "exclude the episodes of one order."
+)
 _PROBES = 5
 
 
@@ -44,6 +49,8 @@ class SampleSource:
     names: Mapping[Field, Names | None]
     extras: Mapping[str, tuple[int, ...]]
     """The shape of a row of each."""
+    extra_names: Mapping[str, Names]
+    """The names of the columns of each extra, or none."""
 
     @property
     def name(self) -> str:
@@ -74,6 +81,10 @@ class SampleSource:
             if values.shape[1:] != self.extras[key]:
                 shapes = f"{values.shape[1:]}, where others have {self.extras[key]}"
                 raise episode.fault(f"its extra '{key}' has rows of shape {shapes}")
+        for key, own in _extra_names(episode, ours).items():
+            if is_misordered(order := self.extra_names[key], own):
+                cause = describe_order(f"extra '{key}'", "other episodes", order, "this one", own)
+                raise episode.fault(cause, EXTRA_ORDER_FIX)
         if extra := ours.cameras.keys() - self.cameras.keys():
             raise episode.fault(
                 f"it has the camera '{min(extra)}', which other episodes lack",
@@ -115,7 +126,7 @@ def open_source(
     # A probe's fault is met again, and reported, when its episode's turn comes.
     if not (probes := [probe for _, probe in batch.map(partial(_probe, table.name, settings))]):
         raise combine_faults(batch.faults.values(), most=1)
-    layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths, _ in probes)
+    layouts = Counter((s.state_dimensions, s.action_dimensions, widths) for s, widths, *_ in probes)
     return SampleSource(
         table,
         steps[table.rows],
@@ -126,15 +137,22 @@ def open_source(
         sample_bytes=sum(_size(sample) for sample, *_ in probes) // len(probes),
         names=probes[0][2],
         extras={key: values.shape[1:] for key, values in probes[0][0].extras.items()},
+        extra_names=probes[0][3],
     )
 
 
 def _probe(
     dataset: str, settings: SampleSettings, episode: EpisodeReader
-) -> tuple[Sample, tuple[int, int], dict[Field, Names | None]]:
+) -> tuple[Sample, tuple[int, int], dict[Field, Names | None], dict[str, Names]]:
     sample = Windows(dataset, episode, settings, encode=True).at(len(episode) // 2)
     widths = episode.vectors("state").width, episode.vectors("action").width
-    return sample, widths, {field: episode.names(field) for field in FIELDS}
+    names = {field: episode.names(field) for field in FIELDS}
+    return sample, widths, names, _extra_names(episode, sample)
+
+
+def _extra_names(episode: EpisodeReader, sample: Sample) -> dict[str, Names]:
+    known = {k: recorded_names(episode.recording, k, v[0].size) for k, v in sample.extras.items()}
+    return {key: own.names if own else () for key, own in known.items()}
 
 
 def _size(sample: Sample) -> int:

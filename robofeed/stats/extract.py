@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from robofeed.data.loop import Batch
-from robofeed.data.names import Names, describe_order, reordering_recipe
+from robofeed.data.names import Names, describe_order, is_misordered, reordering_recipe
 from robofeed.data.reader import EpisodeReader
 from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS, Field, Vectors
@@ -55,7 +55,7 @@ class Extraction:
         if not plain or settings.action_chunk > 1 or settings.action_stride > 1:
             series["action"] = self._action_chunks(episode)
         for key in self.arrays:
-            series[f"arrays/{key}"] = _array(episode, key)
+            series[f"arrays/{key}"] = _array(episode, key, self.names.get(f"arrays/{key}"))
         return series
 
     def record(self) -> dict[str, Any]:
@@ -93,7 +93,8 @@ class Extraction:
         return RelativeActions(columns, origins)
 
 
-def _array(episode: EpisodeReader, key: str) -> Vectors:
+def _array(episode: EpisodeReader, key: str, usual: Names | None) -> Vectors:
+    """Read an array, with its columns in the order of the `usual` names."""
     recording = episode.recording
     values = recording.array(key)
     if values.dtype.kind not in "biuf" or values.ndim == 0 or values.size == 0:
@@ -104,7 +105,16 @@ def _array(episode: EpisodeReader, key: str) -> Vectors:
     values = values.reshape(len(values), -1)
     if not np.isfinite(values).all():
         step, column = np.argwhere(~np.isfinite(values))[0]
-        raise recording.fault(f"'{key}' is {values[step, column]} at step {step}, column {column}")
+        cause = f"'{key}' is {values[step, column]} at step {step}, column {column}"
+        if recording.streams:  # That is how a sound message lacks a joint, or a scan a range.
+            raise recording.fault(cause, "Leave it out.")
+        raise recording.fault(cause)
+    known = recorded_names(recording, key, values.shape[1])
+    if usual and known and is_misordered(usual, own := known.names):
+        if sorted(own) != sorted(usual) or len(set(own)) < len(own):
+            cause = describe_order(f"array '{key}'", "other episodes", usual, "this one", own)
+            raise recording.fault(cause, "Leave it out.")
+        values = values[:, [own.index(name) for name in usual]]
     return Vectors(values, tuple(range(values.shape[1])), values.shape[1])
 
 
@@ -121,7 +131,9 @@ def choose_series(table: EpisodeTable, options: Options, settings: SampleSetting
     if not probes:
         present = set(FIELDS)
     arrays = [key for key in options.arrays if key != EVERY_ARRAY]
-    if EVERY_ARRAY in options.arrays or len(present) < len(FIELDS):
+    # A bag's other topics have nothing to do with the robot's steps, so either field is enough.
+    enough = 1 if any(recording.streams for recording in probes) else len(FIELDS)
+    if EVERY_ARRAY in options.arrays or len(present) < enough:
         arrays += [key for recording in probes for key in _numeric_keys(recording)]
     chosen = tuple(field for field in FIELDS if field in present)
     if not chosen and not arrays:
