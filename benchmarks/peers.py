@@ -20,7 +20,7 @@ OFFLINE = {
 }
 """Keeps a peer quiet, and off the network."""
 
-_REQUIREMENTS = ("lerobot[training]==0.7.1", "--editable", str(REPOSITORY))
+_REQUIREMENTS = ("lerobot[training]==0.7.1", "--editable", f"{REPOSITORY}[bags]")
 _PYTHON = "python3.12"
 
 

@@ -120,6 +120,7 @@ def _prepare(bench: Bench, source: Path, frames: str) -> _Preparation:
 def _through_buffer(bench: Bench, source: Path) -> float:
     """Give samples a CPU-second, for drawing half of a full buffer and filling it again."""
     buffer = {"num_chunks": _BUFFER_CHUNKS, "chunk_size": _CHUNK_SIZE, "min_fill": 0}
+    buffer["steps_per_episode"] = 300  # All, as in a buffer of the default size.
     profile = load_profile(_profile(bench, source, "buffer", SIZE, feed="buffer", buffer=buffer))
     with Refill(profile, n_workers=1) as refill:
         refill.add(find_recordings(profile)[0])
