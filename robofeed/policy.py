@@ -99,16 +99,21 @@ class PolicyIO:
             raise UsageError(
                 f"There is no camera '{role}'.", fix=suggest(role, self._robot.cameras)
             )
-        pixels = np.asarray(frame)
-        channels = pixels.shape[2] if pixels.ndim == 3 and pixels.size else 0
-        if channels != 1 and not (channels == 3 and pixels.dtype == np.uint8):
+        given, depth = np.asarray(frame), self._robot.depths.get(role)
+        pixels = np.atleast_3d(given)
+        channels = (1,) if depth else (1, 3)
+        is_picture = given.ndim in (2, 3) and given.size and pixels.shape[2] in channels
+        if not is_picture or pixels.dtype != (depth or "uint8"):
+            wanted = f"depth as {depth} [H, W, 1]" if depth else "RGB as uint8 [H, W, 3]"
             raise UsageError(
-                f"The frame of '{role}' is {pixels.dtype} {list(pixels.shape)}.",
-                fix="Give one frame: RGB as uint8 [H, W, 3], or depth as [H, W, 1].",
+                f"The frame of '{role}' is {given.dtype} {list(given.shape)}.",
+                fix=f"Give one frame as it was recorded: {wanted}.",
             )
+        if not depth and pixels.shape[2] == 1:
+            pixels = pixels.repeat(3, axis=2)
         if not self._fit or pixels.shape[:2] == self._fit.size:
             return pixels
-        if role not in self._robot.jpegs or channels == 1:
+        if role not in self._robot.jpegs:
             return self._fit.apply(pixels)
         # Training shrank these frames in the JPEG decoder, which leaves edges sharper.
         encoded = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), 100, colorsubsampling="444")

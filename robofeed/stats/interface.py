@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from robofeed.data.loop import Batch
 from robofeed.data.reader import EpisodeReader
@@ -37,6 +40,8 @@ class Robot:
     """The cameras that are stored as colour JPEGs, which are resized as they are decoded."""
     converted: tuple[str, ...] = field(compare=False)
     """The keys whose recorded values the recipe changes."""
+    depths: Mapping[str, str] = field(compare=False)
+    """The type of each camera that gives depth."""
 
     @classmethod
     def of(cls, episode: EpisodeReader) -> "Robot":
@@ -45,7 +50,17 @@ class Robot:
         layouts = layout_of(episode, "state"), layout_of(episode, "action")
         roles = episode.roles
         jpegs = tuple(role for role, own in roles.items() if own.codec == "jpeg" and not own.depth)
-        return cls(*layouts, tuple(roles), episode.control_hz, jpegs, tuple(dict.fromkeys(keys)))
+        depths = {role: own.dtype for role, own in roles.items() if own.depth}
+        converted = tuple(dict.fromkeys(keys))
+        return cls(*layouts, tuple(roles), episode.control_hz, jpegs, converted, depths)
+
+    def with_cameras_of(self, other: "Robot") -> "Robot":
+        return replace(
+            self,
+            cameras=tuple(dict.fromkeys(self.cameras + other.cameras)),
+            jpegs=self.jpegs + tuple(role for role in other.jpegs if role not in self.cameras),
+            depths={**other.depths, **self.depths},
+        )
 
     def record(self) -> dict[str, Any]:
         return {**vars(self), "state": self.state.record(), "action": self.action.record()}
@@ -54,7 +69,8 @@ class Robot:
     def from_record(cls, record: Mapping[str, Any]) -> "Robot":
         state, action = (Layout.from_record(record[key]) for key in ("state", "action"))
         cameras, jpegs, converted = (tuple(record[k]) for k in ("cameras", "jpegs", "converted"))
-        return cls(state, action, cameras, record["control_hz"], jpegs, converted)
+        depths = dict(record["depths"])
+        return cls(state, action, cameras, record["control_hz"], jpegs, converted, depths)
 
 
 @dataclass(frozen=True)
@@ -66,8 +82,8 @@ class Interface:
 
     @classmethod
     def of(cls, settings: SampleSettings, tables: Sequence[EpisodeTable]) -> "Interface":
-        """Open an episode of each dataset."""
-        return cls(settings, {table.name: _first_robot(table) for table in tables})
+        """Open a few episodes of each dataset."""
+        return cls(settings, {table.name: _robot(table) for table in tables})
 
     def save(self, file: Path) -> None:
         content = {
@@ -100,12 +116,13 @@ def save_interface(folder: Path, settings: SampleSettings, tables: Sequence[Epis
         interface.save(folder / FILE)
 
 
-def _first_robot(table: EpisodeTable) -> Robot:
-    spaced = table.rows[:: max(1, len(table) // _PROBES)]
-    batch = Batch(list(table.unfiltered().refs(spaced)))
-    for _, robot in batch.map(Robot.of):
-        return robot
-    raise combine_faults(batch.faults.values(), most=1)
+def _robot(table: EpisodeTable) -> Robot:
+    """Take the cameras of all the probes, as an episode may lack one."""
+    spaced = np.unique(np.linspace(0, len(table) - 1, min(_PROBES, len(table))).astype(int))
+    batch = Batch(list(table.unfiltered().refs(table.rows[spaced])))
+    if not (robots := [robot for _, robot in batch.map(Robot.of)]):
+        raise combine_faults(batch.faults.values(), most=1)
+    return reduce(Robot.with_cameras_of, robots)
 
 
 def _turns(piece: Piece) -> bool:

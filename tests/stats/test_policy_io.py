@@ -108,6 +108,27 @@ def test_sharp_edges_of_a_jpeg_camera_are_shrunk_as_in_training():
         assert np.abs(ours - item["images"]["cam_high"][0]).mean() < 1.5
 
 
+def test_grey_and_depth_frames_come_as_in_a_sample_though_the_first_episode_lacks_them():
+    rng = np.random.default_rng(0)
+    grey = rng.integers(256, size=(4, 12, 20), dtype=np.uint8)
+    cameras = {"mono": grey, "depth": grey.astype(np.uint16) * 9}
+    arrays = {"state": rng.random((4, 2)), "action": rng.random((4, 2))}
+    with robofeed.StoreWriter("data") as store:
+        store.add_episode("blind", arrays)
+        store.add_episode("seeing", arrays, cameras)
+    named = {"cameras": {name: name for name in cameras}}
+    run_profile({"root": "data", "recipe": named, "sample": {**PLAIN, "image_size": [6, 8]}})
+    io = PolicyIO.load("out")
+    sample = next(own for own in robofeed.Samples("lab.yaml") if own["episode"] == "seeing")
+    for role, frames in cameras.items():
+        for frame in (frames[sample["step"]], frames[sample["step"], ..., None]):
+            seen = sample["images"][role][0]
+            np.testing.assert_array_equal(io.image(role, frame), seen, strict=True)
+    for wrong in (grey[0] / 1000, picture(0)):
+        with pytest.raises(UsageError, match="depth as uint16"):
+            io.image("depth", wrong)
+
+
 def test_vectors_as_wide_as_the_space_come_back_as_wide():
     record(np.random.default_rng(0), jpeg=False)
     settings = {"root": "data", "recipe": recipe("6d"), "space": "rdt128"}
