@@ -69,6 +69,12 @@ class PolicyIO:
                 *(names[0], ", ".join(robot.converted)),
             )
         method = interface.settings.normalize if normalize is None else normalize
+        if method is None:
+            _log.warning(
+                "%s: the profile has no `sample.normalize`, so PolicyIO normalises nothing. If the "
+                "trainer gave its loader a `normalize`, give `load` the same; if not, give False.",
+                place,
+            )
         return cls(
             interface, robot, _normalizers(place, interface, names, method) if method else {}
         )

@@ -195,6 +195,13 @@ def test_a_recipes_conversions_are_pointed_out(io, caplog):
     assert "converts observations/qpos, action" in caplog.text
 
 
+def test_it_is_pointed_out_that_only_the_trainer_knows_its_normalize(io, caplog):
+    for given, warns in ((None, True), (False, False), ("mean_std", False)):
+        caplog.clear()
+        PolicyIO.load("out", normalize=given)
+        assert ("normalises nothing" in caplog.text) == warns
+
+
 def test_statistics_of_other_actions_are_refused(io):
     file = Path("out/stats/policy.json")
     content = json.loads(file.read_text())
