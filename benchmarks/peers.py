@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.rates import Cost, Meter
+from benchmarks.rates import Meter
+from robofeed.bench.cost import Cost
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 OFFLINE = {

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from statistics import median
-from typing import NamedTuple
 
-import psutil
+from robofeed.bench.cost import Cost, cost_of
 
 BATCH = 32
 CHUNK = 64
@@ -16,27 +15,8 @@ SIZE = (224, 224)
 _TURNS = 3
 
 
-class Cost(NamedTuple):
-    cpu: float
-    wall: float
-
-
 Meter = Callable[[float], Cost]
 """Takes batches for about this many seconds, and gives the cost of one sample."""
-
-
-def cpu_seconds() -> float:
-    """Count this process and its descendants, living or ended."""
-    own = psutil.Process()
-    living = sum(sum(child.cpu_times()[:4]) for child in own.children(recursive=True))
-    return time.process_time() + sum(own.cpu_times()[2:4]) + living
-
-
-def cost_of(work: Callable[[], object]) -> Cost:
-    cpu, started = cpu_seconds(), time.perf_counter()
-    work()
-    wall = time.perf_counter() - started
-    return Cost(cpu_seconds() - cpu, wall)
 
 
 def meter(batches: Iterator[object]) -> Meter:

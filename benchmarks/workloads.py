@@ -1,6 +1,7 @@
 """The generated datasets that the benchmarks run on. docs/benchmarks.md describes each."""
 
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -97,6 +98,14 @@ def _long(folder: Path, scale: float) -> None:
     """The same at any scale: the long episode, and a short one to compare it with."""
     for name, steps in {"long": 100_000, "short": 300}.items():
         _aloha(folder / name, 1, episodes=1, steps=steps, frames=None)
+
+
+def copied(files: Iterable[Path], folder: Path) -> Path:
+    """Make a dataset of copies of ALOHA files."""
+    folder.mkdir(parents=True)
+    for number, file in enumerate(files):
+        shutil.copy(file, folder / f"episode_{number}.hdf5")
+    return folder
 
 
 GENERATORS: dict[str, Callable[[Path, float], None]] = {

@@ -9,8 +9,8 @@ import psutil
 
 from benchmarks.baselines import RDT, rdt_fill
 from benchmarks.harness import Bench, Row, in_fresh_process, megabytes, warm
-from benchmarks.rates import cost_of
 from benchmarks.workloads import JACO_RECIPE
+from robofeed.bench.cost import cost_of
 from robofeed.data.discovery import find_recordings
 from robofeed.feed.buffer.refill import Refill
 from robofeed.profile import load_profile

@@ -14,9 +14,10 @@ import simplejpeg
 from benchmarks import floors
 from benchmarks.harness import Bench, Row, evict, megabytes, warm
 from benchmarks.peers import LeRobotLoaders, lerobot_loaders
-from benchmarks.rates import BATCH, CHUNK, SIZE, Meter, cost_of, meter, one_core, rates_in_turns
+from benchmarks.rates import BATCH, CHUNK, SIZE, Meter, meter, one_core, rates_in_turns
 from benchmarks.workloads import ALOHA_CAMERAS
 from robofeed import Loader, convert_dataset, open_dataset
+from robofeed.bench.cost import cost_of
 from robofeed.data.discovery import find_recordings
 from robofeed.data.mixture import Mixture
 from robofeed.feed.buffer.refill import Refill
