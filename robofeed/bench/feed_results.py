@@ -139,14 +139,14 @@ def _notes(found: FeedComparison) -> Iterator[str]:
     episodes, steps = found.sampled
     measured = [row for row in found.rows if not row.reason]
     yield (
-        f"Measured on {counted(episodes, 'episode')} ({counted(steps, 'step')}), in batches of "
-        f"{found.batch_size}, without `normalize`. If the first row is enough for your trainer, "
-        "prepare nothing."
+        f"Batches have {found.batch_size} samples, without `normalize`. If `source` is fast enough "
+        "for your trainer, prepare nothing."
     )
     if found.sampled != found.whole:
         yield (
-            "Costs are projected from those episodes. They all stay open, so with many more, "
-            "`source` is slower than shown."
+            "`source` read every episode. The others were built from "
+            f"{counted(episodes, 'episode')} ({counted(steps, 'step')}), and their costs are "
+            "projected."
         )
     yield from (f"{row.label} was not measured: {row.reason}" for row in found.rows if row.reason)
     if large := [row.label for row in measured if row.size > found.free]:
@@ -157,7 +157,8 @@ def _notes(found: FeedComparison) -> Iterator[str]:
             f"{', '.join(large)}."
         )
     if unknown := [row.label for row in measured if row.cold is None and row.feed != "buffer"]:
-        yield f"No cold rate, as the files could not be evicted from memory: {', '.join(unknown)}."
+        labels = ", ".join(unknown)
+        yield f"No cold rate, as the files are too large to evict, or stayed in memory: {labels}."
     if (waiting := max(1 - row.sample.cpu / row.sample.wall for row in measured)) > _MOST_WAITING:
         yield (
             f"Loading spent up to {waiting:.0%} of its time waiting for a core or for storage. If "

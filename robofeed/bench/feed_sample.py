@@ -27,19 +27,23 @@ class FeedSample:
     whole: Plan
     episodes: int
     steps: int
-    files: Sequence[str]
-    """The sample's recordings."""
+    whole_entries: tuple[DatasetSettings, ...]
+    """The profile's `datasets` that take every episode."""
     prepared_scales: Mapping[str, float]
     """By dataset: how many times the sample a prepared feed holds, held-out episodes included."""
     store_scales: Mapping[str, float]
     """Likewise for a store, which holds every split, and what decisions drop."""
+
+    @property
+    def recorded_bytes(self) -> int:
+        return sum(int(numbers(table["bytes"])[table.rows].sum()) for table in self.whole.tables)
 
 
 def take_feed_sample(
     profile: Profile, specs: Sequence[DatasetSpec], settings: Settings, scratch: Path
 ) -> FeedSample:
     whole = training_plan(profile, specs)
-    entries, files, prepared_scales, store_scales = [], set[str](), {}, {}
+    entries, prepared_scales, store_scales = [], {}, {}
     episodes = steps = 0
     for spec, source in zip(specs, whole.sources, strict=True):
         table = source.table
@@ -47,8 +51,6 @@ def take_feed_sample(
         own_steps = int(numbers(table["steps"])[rows].sum())
         episodes, steps = episodes + len(rows), steps + own_steps
         entries.append(_entry(spec, list(texts(table["id"].take(rows)))))
-        for ref in table.refs(rows):
-            files.update(file.path for file in (ref.part.file, *ref.part.companions))
         an_episode = float(source.lengths.mean()) / own_steps
         prepared_scales[spec.name] = an_episode * (len(table) + len(spec.held_out()))
         store_scales[spec.name] = an_episode * len(spec.table)
@@ -60,7 +62,8 @@ def take_feed_sample(
         **dict.fromkeys(("results", "ingest", "frozen", "cluster")),
     }
     sampled = profile.model_copy(update=narrowed)
-    return FeedSample(sampled, whole, episodes, steps, sorted(files), prepared_scales, store_scales)
+    every = tuple(_entry(spec, spec.settings.include) for spec in specs)
+    return FeedSample(sampled, whole, episodes, steps, every, prepared_scales, store_scales)
 
 
 def _choose(source: SampleSource, settings: Settings, share: float) -> Numbers:
@@ -74,7 +77,9 @@ def _choose(source: SampleSource, settings: Settings, share: float) -> Numbers:
     return np.sort(rows[: max(_FEWEST_EPISODES, min(count, int(share * _MOST_EPISODES)))])
 
 
-def _entry(spec: DatasetSpec, ids: Sequence[str]) -> DatasetSettings:
+def _entry(spec: DatasetSpec, include: Sequence[str]) -> DatasetSettings:
     """A dataset that was found below the root is named, so that it is found the same way again."""
     path = str(spec.path) if spec.nested else None
-    return spec.settings.model_copy(update={"name": spec.name, "path": path, "include": tuple(ids)})
+    return spec.settings.model_copy(
+        update={"name": spec.name, "path": path, "include": tuple(include)}
+    )

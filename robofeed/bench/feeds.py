@@ -30,17 +30,18 @@ from robofeed.feed.loader import Loader
 from robofeed.feed.prepared import prepare_feed
 from robofeed.feed.prepared_size import memory_bytes
 from robofeed.profile import PreparedSettings, Profile
-from robofeed.support.columns import numbers
 from robofeed.support.remote.paths import is_inside, is_url
 from robofeed.support.text import counted
 from robofeed.support.workers import count_workers
 
 _MOST_WORKERS = 8
 _BUFFER_BYTES = 1 << 30
-_BUFFER_SECONDS = 4
-"""The trial buffer holds what the recordings give in this many times the length of a measure."""
 _FEWEST_CHUNKS, _MOST_CHUNKS = 4, 256
+_MOST_EVICTED_BYTES = 4 << 30
+"""Larger recordings would take too long to read back, and another job may be using them."""
 _STILL_CACHED = 0.02
+_MOST_WARM_UPS = 6
+_STILL_CLIMBING = 1.25
 _log = logging.getLogger(__name__)
 
 
@@ -64,7 +65,7 @@ def compare_feeds(given: Mapping[str, Any], runner: Runner) -> FeedComparison:
     with tempfile.TemporaryDirectory(prefix=".robofeed-bench-", dir=place) as scratch:
         sample = take_feed_sample(profile, specs, settings, Path(scratch, "out"))
         trials = _Trials(sample, settings)
-        _log.info("Measuring each feed on %s, in %s.", counted(sample.episodes, "episode"), place)
+        _log.info("Building each feed from %s, in %s.", counted(sample.episodes, "episode"), place)
         rows = list(trials.rows())
     sources = sample.whole.sources
     return FeedComparison(
@@ -72,7 +73,7 @@ def compare_feeds(given: Mapping[str, Any], runner: Runner) -> FeedComparison:
         rows=rows,
         sampled=(sample.episodes, sample.steps),
         whole=(sum(len(s.lengths) for s in sources), sum(int(s.lengths.sum()) for s in sources)),
-        recorded_bytes=sum(int(numbers(s.table["bytes"])[s.table.rows].sum()) for s in sources),
+        recorded_bytes=sample.recorded_bytes,
         batch_size=settings.batch_size,
         n_workers=trials.n_workers,
         memory=memory_bytes(),
@@ -90,13 +91,13 @@ class _Trials:
     def rows(self) -> Iterator[FeedRow]:
         """A fault in the recordings is raised. Any other feed's fault is only its row's reason."""
         with self._trial("source"):
-            source = self._load(FeedRow("source"), self._profile("source"), self._sample.files)
+            source = self._source()
         yield source
         has_frames = bool(self._sample.whole.shape.blanks)
         trials: dict[FeedRow, Callable[[FeedRow], FeedRow]] = {FeedRow("store"): self._store}
         for frames in ("raw", "lossless", "jpeg") if has_frames else (None,):
             trials[FeedRow("prepared", frames)] = self._prepared
-        trials[FeedRow("buffer")] = partial(self._buffer, source)
+        trials[FeedRow("buffer")] = self._buffer
         for row, measure in trials.items():
             try:
                 with self._trial(row.label):
@@ -124,6 +125,15 @@ class _Trials:
     def _profile(self, feed: str, **changes: Any) -> Profile:
         return self._sample.profile.model_copy(update={"feed": feed, **changes})
 
+    def _source(self) -> FeedRow:
+        """Read every episode, as the rate depends on how many of them can stay open."""
+        sample, files = self._sample, set[str]()
+        if sample.recorded_bytes <= _MOST_EVICTED_BYTES:
+            parts = (ref.part for table in sample.whole.tables for ref in table)
+            files = {file.path for part in parts for file in (part.file, *part.companions)}
+        profile = self._profile("source", datasets=sample.whole_entries)
+        return self._load(FeedRow("source"), profile, sorted(files))
+
     def _store(self, row: FeedRow) -> FeedRow:
         profile, cost, size = self._profile("store"), Cost(), 0.0
         stores = Mixture(profile).stores
@@ -148,11 +158,10 @@ class _Trials:
         row = replace(row, preparing=cost, size=size)
         return self._load(row, profile, _files(profile.prepared_folder))
 
-    def _buffer(self, source: FeedRow, row: FeedRow) -> FeedRow:
+    def _buffer(self, row: FeedRow) -> FeedRow:
         """Fill a small buffer, draw all of it, and fill it again with the workers now running."""
         real, batch = self._sample.profile.buffer, self._settings.batch_size
-        wanted = _BUFFER_SECONDS * self._settings.seconds / source.sample.cpu
-        chunks = min(wanted, _BUFFER_BYTES / self._sample.whole.sample_bytes) // batch
+        chunks = min(self._sample.steps, _BUFFER_BYTES / self._sample.whole.sample_bytes) // batch
         small = {
             "num_chunks": int(min(max(chunks, _FEWEST_CHUNKS), _MOST_CHUNKS)),
             "chunk_size": batch,
@@ -185,7 +194,6 @@ class _Trials:
         with Loader(profile, self._settings.batch_size, 0, normalize=False) as loader:
             _take(batches := iter(loader), 1)
             cold = self._cold(batches, local) if local else None
-            self._turn(batches, 1)  # Reads back what was evicted, or enough of it.
             warm = self._median(batches, 1)
         return replace(row, sample=warm, cold=cold, with_workers=self._with_workers(profile))
 
@@ -207,7 +215,13 @@ class _Trials:
         return median(walls) / self._settings.batch_size
 
     def _median(self, batches: Iterator[Any], together: int) -> Cost:
-        turns = [self._turn(batches, together) for _ in range(self._settings.repeats)]
+        """Warm up while the rate climbs, as each process opens episodes and fills its caches."""
+        turns = [self._turn(batches, together)]
+        for _ in range(_MOST_WARM_UPS):
+            before, turns = turns[0], [self._turn(batches, together)]
+            if turns[0].wall * _STILL_CLIMBING > before.wall:
+                break
+        turns += [self._turn(batches, together) for _ in range(self._settings.repeats - 1)]
         return Cost(*map(median, zip(*turns, strict=True)))
 
     def _turn(self, batches: Iterator[Any], together: int) -> Cost:
