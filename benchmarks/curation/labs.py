@@ -148,7 +148,7 @@ class _Lab:
             lag = max(2, round(self.rng.uniform(0.1, 0.4) * self.robot.hz))
             lag *= int(self.rng.choice([1, 1, -1]))
             rows = (np.arange(len(take.state)) - lag).clip(0, len(take.state) - 1)
-            frames[one], fault.detail = [frames[one][row] for row in rows], {one: lag}
+            frames[one], fault.detail = [bytes(frames[one][row]) for row in rows], {one: lag}
         return take._replace(frames=frames)
 
     def _copy(self, take: DemoEpisode, fault: Planted) -> DemoEpisode:

@@ -74,7 +74,7 @@ class Robot:
 
     def demonstrate(self, rng: Rng, task: Task, *, astray: float = 0, miss: bool = False) -> Array:
         """Give an attempt's poses. It may end `astray` radians off, or `miss` its grasp."""
-        used = np.abs(task.waypoints).any(axis=(0, 2))[:, None]
+        used = np.abs(task.waypoints).max(axis=(0, 2))[:, None] > 0
         goals = task.waypoints + rng.normal(0, self.goal_spread, task.waypoints.shape) * used
         goals[-1] += astray * rng.choice([-1, 1], self.home.shape) * used
         points = self.home + np.concatenate(

@@ -12,7 +12,7 @@ import xxhash
 
 from robofeed.checks import values
 from robofeed.checks.curation.footage import Footage, Thumbnails
-from robofeed.checks.curation.movement import FEWEST_STEPS, Signals, measure_movement, unwrapped
+from robofeed.checks.curation.movement import FEWEST_STEPS, Signals, measure_movement
 from robofeed.checks.findings import Finding, Severity, from_fault
 from robofeed.checks.outline import EpisodeOutline, Motion, Shape
 from robofeed.checks.pixels import check_frames
@@ -35,6 +35,8 @@ STILL_RANGE = 1e-6
 
 _PACKET_TIMES = "packet_times_ms"
 _WIDEST = 128
+_LARGEST = 1e19
+"""Beyond this a value is garbage, which is a `jump`, and its square would overflow."""
 _COMMAND = re.compile("action|command|target|reward", re.I)
 """Such arrays stand in for a missing state only if there are no others."""
 
@@ -234,11 +236,13 @@ class _EpisodeCheck:
         keys = list(fields.values())[:1] or states or list(signals)
         if not keys or len(self._rows) < FEWEST_STEPS:
             return
+        if max(np.abs(signal).max() for signal in signals.values()) > _LARGEST:
+            return
         names = [name for key in keys for name in self._column_names(key, len(keys) > 1)]
         pose = np.hstack([signals[key] for key in keys])
-        action = unwrapped(signals[fields["action"]][:, :_WIDEST]) if len(fields) > 1 else None
+        action = signals[fields["action"]][:, :_WIDEST] if len(fields) > 1 else None
         commanded = "state" not in fields if fields else not states
-        about = keys[0], tuple(names[:_WIDEST]), unwrapped(pose[:, :_WIDEST]), commanded, action
+        about = keys[0], tuple(names[:_WIDEST]), pose[:, :_WIDEST], commanded, action
         filmed = pixels and bool(self._recording.cameras)
         seen = Signals(*about, self._rows, self._cuts)
         self._result.movement = measure_movement(seen, filmed=filmed)
@@ -284,7 +288,7 @@ class _EpisodeCheck:
         thumbnails = Thumbnails(shown, movement) if stepped and movement else None
         found = list(check_frames(self._recording, camera, rows, moves, thumbnails))
         self._findings += found
-        if thumbnails is None or found:  # Black or frozen frames would mislead the comparison.
+        if thumbnails is None or any(finding.kind != "frozen" for finding in found):
             return None
         return thumbnails.measure(camera, self._episode.timeline.lags.get(camera.key, 0))
 

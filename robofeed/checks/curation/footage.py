@@ -14,6 +14,7 @@ SIDE = 32
 """Of a thumbnail."""
 _COLOUR_SIDE = 4
 _STILLS = 7
+_GLIMPSES, _GLIMPSE_SIDE = 48, 16
 _BLOCK = 64
 
 
@@ -32,6 +33,12 @@ class Footage(NamedTuple):
     """For each column of the pose, how the picture's changes correlate with its speed."""
     change: Array
     """How much the picture changes at each of the movement's `timed` steps."""
+    glimpses: Array
+    """Small grey pictures, flattened, at the `glimpse_steps` of those."""
+
+
+def glimpse_steps(steps: int) -> Array:
+    return np.linspace(0, steps - 1, _GLIMPSES).astype(int)
 
 
 class Thumbnails:
@@ -66,6 +73,11 @@ class Thumbnails:
         change, activity = self._changes()
         speeds = softened(np.column_stack([change, np.abs(self._velocity)]).astype("f8"))
         speeds = (speeds - speeds.mean(axis=0)) / (speeds.std(axis=0) + TINY)
+        cells = _GLIMPSE_SIDE, SIDE // _GLIMPSE_SIDE
+        glimpses = self._sums[self._steps[glimpse_steps(len(self._steps))]]
+        glimpses = (
+            glimpses.reshape(-1, *cells, *cells).sum(axis=2).sum(axis=3).reshape(_GLIMPSES, -1)
+        )
         return Footage(
             camera.key,
             camera.name,
@@ -75,6 +87,7 @@ class Thumbnails:
             np.sqrt(activity.reshape(8, SIDE // 8, 8, -1).mean(axis=(1, 3))).astype("f2"),
             (speeds[:, 0] @ speeds[:, 1:] / len(speeds)).astype("f2"),
             (change / (change.max() + TINY)).astype("f2"),
+            (glimpses * (255 / (glimpses.max() + TINY))).round().astype(np.uint8),
         )
 
     def _changes(self) -> tuple[Array, Array]:
@@ -99,4 +112,5 @@ def _samples(height: int, width: int) -> Array:
     grid = np.arange(SIDE * each)
     y, x = (((grid + 0.5) * size / len(grid)).astype(int) for size in (height, width))
     places = (y[:, None] * width + x) * 3 + grid[:, None] % 2 + grid % 2
-    return places.reshape(SIDE, each, SIDE, each).transpose(1, 3, 0, 2).reshape(each**2, -1)
+    cells: Array = places.reshape(SIDE, each, SIDE, each).transpose(1, 3, 0, 2)
+    return cells.reshape(each**2, -1)

@@ -1,152 +1,161 @@
-"""`camera_lag`: a camera's pictures trail or lead the joints.
-
-How much a picture changes in a step depends on how fast the joints move. That relation is fitted
-over many episodes, and each episode's lag is the offset at which it predicts the picture best.
-"""
+"""`camera_lag`: a camera's pictures trail or lead the joints."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.checks.curation.peers import Demonstration, Peers
-from robofeed.checks.curation.series import TINY, median, ranked, robust_sd, smoothed, softened
+from robofeed.checks.curation.peers import FEWEST_PEERS, Demonstration, Peers
+from robofeed.checks.curation.series import median, ranked, robust_sd
+from robofeed.checks.curation.timing import LAGS, LONGEST, Clip, PoseModel, SpeedModel
 from robofeed.checks.findings import Finding
 from robofeed.images.frames import Array
 
-LONGEST = 30
 SHORTEST = 2
 _USUAL_SECONDS, _USUAL_STEPS = 0.08, 3
 """A lag that all episodes share is a camera's ordinary delay below this; in steps, with no rate."""
 _FEWEST_STEPS = 16
-_FITTED_EPISODES = 30
+_FITTED_EPISODES = 48
+_TRIED_EPISODES = 6
+_FIRST_GUESSES = (0, 3, -3, 6, -6, 10, -10, 16)
+"""Of a lag that all episodes share. A fit bends to its guess, so several are tried."""
 _WIDEST = 48
-_LEAST_MATCH = 0.45
-_LEAST_GAIN = 0.22
-"""In the logarithm of the share of the picture's changes that the joints do not explain."""
+_POSE_FLOOR = 0.003
+_LEAST_MATCHES = 0.4, 0.75
+"""By speed, and by pose."""
+_LEAST_GAIN = 0.2
+"""In the logarithm of the share of the pictures that the joints do not explain."""
+_BRISK_STEPS = 120
+"""In a longer episode a step shows less movement, so a lag gains less."""
 
 
-class _Clip(NamedTuple):
-    episode: Demonstration
-    change: Array
-    velocity: Array
+class _Timing(NamedTuple):
+    """Each [episodes, lags]."""
+
+    matches: list[Array]
+    """By speed, and by pose where that works."""
+    misfits: Array
+    usual: int
+    shared: bool
+    """The usual lag is sure, and no artefact of the fit."""
 
 
 def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterator[Finding]:
     columns = np.flatnonzero(peers.active)[:_WIDEST]
-    clips = [clip for e in episodes if (clip := _clip(e, name, columns, peers.scale))]
-    if not clips or not len(columns):
+    changes = ((episode, episode.cameras[name].change) for episode in episodes)
+    episodes = [e for e, change in changes if len(change) >= _FEWEST_STEPS and np.ptp(change)]
+    if not episodes or not len(columns):
         return
-    weights, usual = _fit_aligned(clips[:: len(clips) // _FITTED_EPISODES + 1])
-    misfits = np.array([_misfit(clip, weights) for clip in clips])
-    lags, least = _best(misfits, usual), misfits.min(axis=1)
-    matched = least < np.log(1.02 - _LEAST_MATCH)
-    if matched.mean() <= 0.5:
+    matches, misfits, usual, shared = _time(episodes, name, columns, peers.scale)
+    shows = [m.max(axis=1) > least for m, least in zip(matches, _LEAST_MATCHES, strict=False)]
+    if (matched := np.any(shows, axis=0)).mean() <= 0.5:
         return  # This camera does not show the joints move.
-    scatter = float(robust_sd(lags[matched] - usual)) if matched.sum() > 3 else 0.5
-    worst = median(least) + 3 * robust_sd(least) + 0.3
-    shared = _is_shared(misfits[matched], usual, scatter, clips[0].episode)
-    for clip, misfit, lag, good in zip(clips, misfits, lags.tolist(), matched, strict=True):
-        gain = misfit[LONGEST + usual] - misfit[LONGEST + lag]
-        needed = _LEAST_GAIN * (1 + 8 * abs(lag - usual) / len(clip.change))
-        own = abs(lag - usual) >= max(SHORTEST, 2.5 * scatter) and gain > needed
-        own = own and good and misfit.min() < worst
+    lags, least = _best(misfits, usual), misfits.min(axis=1)
+    # Judged by the nearer episodes, since a large minority may lag.
+    scatter = 2 * np.quantile(np.abs(lags[matched] - usual), 0.4) if matched.sum() > 3 else 0.5
+    gains = misfits[:, LONGEST + usual] - misfits[np.arange(len(lags)), LONGEST + lags]
+    # Where no lag matches as well as in the other episodes, the fault is another.
+    matched &= least < median(least) + 3 * robust_sd(least) + 1 + gains
+    rate = episodes[0].control_hz
+    shared &= abs(usual) >= (_USUAL_SECONDS * rate if rate else _USUAL_STEPS)
+    shared &= shows[0].mean() > 0.5 and not episodes[0].movement.commanded  # Pictures trail those.
+    for at, (episode, lag) in enumerate(zip(episodes, lags.tolist(), strict=True)):
+        gain, steps = gains[at], len(episode.cameras[name].change)
+        needed = _LEAST_GAIN * (min(1, _BRISK_STEPS / steps) + 10 * abs(lag - usual) / steps)
+        own = (
+            matched[at]
+            and abs(lag - usual) >= max(SHORTEST, steps / 160, 2.5 * scatter)
+            and gain > needed
+        )
         if own and abs(lag) >= SHORTEST:
-            yield _finding(clip.episode, name, lag, misfit, gain / needed)
+            yield _finding(episode, name, lag, matches[0][at], gain / needed)
         elif shared and not own:
-            yield _finding(clip.episode, name, usual, misfit, 1, ", as in most episodes")
+            yield _finding(episode, name, usual, matches[0][at], 1, ", as in most episodes")
 
 
-def _clip(episode: Demonstration, name: str, columns: Array, scale: Array) -> _Clip | None:
-    """Take the picture's changes beyond its noise. They grow more slowly than the speed."""
-    change, movement = (
-        softened(np.square(episode.cameras[name].change, dtype="f4")),
-        episode.movement,
-    )
-    if len(change) < _FEWEST_STEPS or not np.ptp(change):
-        return None
-    change = (change - np.sort(change)[len(change) // 33]).clip(0)
-    units = (movement.reach[columns] / scale[columns]).astype("f4")
-    velocity = movement.velocity[:, columns] * units
-    return _Clip(episode, (change / (change.mean() + TINY) + 0.03) ** 1.5, velocity)
+def _time(episodes: list[Demonstration], name: str, columns: Array, scale: Array) -> _Timing:
+    """Fit the models and the lags in turns on some episodes, and then time them all."""
 
+    def clip(episode: Demonstration) -> Clip:
+        movement, footage = episode.movement, episode.cameras[name]
+        units = (movement.reach[columns] / scale[columns]).astype("f4")
+        return Clip(footage.change, movement.velocity[:, columns] * units, footage.glimpses)
 
-def _features(velocity: Array) -> Array:
-    """Square each joint's velocity, and its sum and difference with the next two joints'."""
-    pairs = [(velocity[:, apart:], velocity[:, :-apart]) for apart in (1, 2)]
-    mixed = [part for one, other in pairs for part in (one + other, one - other)]
-    squares = softened(np.square(np.hstack([velocity, *mixed])))
-    return np.hstack([squares, np.ones((len(squares), 1), "f4")])
-
-
-def _fit_aligned(clips: list[_Clip]) -> tuple[Array, int]:
-    """Fit the relation and the lags in turns. Gives its weights, and the usual lag."""
-    lags, usual = np.zeros(len(clips), int), 0
-    features = np.concatenate([_features(clip.velocity) for clip in clips])
-    sizes = features.mean(axis=0) + np.float32(TINY)
-    features /= sizes
-    for _ in range(4):
-        changes = [_later(c.change, np.array([lag]))[0] for c, lag in zip(clips, lags, strict=True)]
-        weights = _fit(features, np.concatenate(changes)) / sizes
-        misfits = np.array([_misfit(clip, weights) for clip in clips])
-        best = _best(misfits, usual)
-        # The median, so that the lag of a large minority does not pass for everyone's.
-        usual = int(np.sort(best)[(len(best) - (median(best) > 0)) // 2])
-        clear = misfits[:, LONGEST + usual] - misfits.min(axis=1) > _LEAST_GAIN
-        if np.array_equal(lags, lags := np.where(clear, best, usual)):
+    every = len(episodes) // _FITTED_EPISODES + 1
+    fitted = list(map(clip, episodes[::every]))
+    tried = fitted[:: len(fitted) // _TRIED_EPISODES + 1]
+    usual = min(_FIRST_GUESSES, key=lambda n: float(median(_refitted(tried, n))) + 0.15 * bool(n))
+    lags = np.full(len(fitted), usual)
+    for _ in range(3):
+        by_speed = SpeedModel(fitted, lags)
+        misfits = _misfit(speeds := np.array([by_speed.match(c, n) for n, c in enumerate(fitted)]))
+        usual = _usual(misfits, usual)
+        if np.array_equal(lags, lags := _clear_lags(misfits, usual)):
             break
-    return weights, usual
+    if shared := abs(usual) >= SHORTEST and _is_shared(fitted, misfits, usual):
+        near = range(max(usual - 2, -LONGEST), min(usual + 2, LONGEST) + 1)
+        usual = min(near, key=lambda lag: float(median(_refitted(fitted, lag))))
+        lags = _clear_lags(misfits, usual)
+    if every > 1:
+        speeds = np.array([by_speed.match(clip(episode), 0) for episode in episodes])
+    if len(fitted) < FEWEST_PEERS - 1:
+        return _Timing([speeds], _misfit(speeds), usual, shared)
+    by_pose = PoseModel(fitted, lags)
+    poses = np.array([by_pose.match(own, n) for n, own in enumerate(fitted)])
+    if (
+        better := _clear_lags(misfits + _misfit(poses, _POSE_FLOOR), usual)
+    ).tolist() != lags.tolist():
+        by_pose = PoseModel(fitted, better)
+    poses = np.array([by_pose.match(clip(e), n // every) for n, e in enumerate(episodes)])
+    return _Timing([speeds, poses], _misfit(speeds) + _misfit(poses, _POSE_FLOOR), usual, shared)
 
 
-def _fit(features: Array, change: Array) -> Array:
-    """Fit positive weights for the least relative error, as the slow moments tell the most."""
-    weights = np.full(features.shape[1], 1 / features.shape[1], "f4")
-    for _ in range(30):  # The multiplicative update for the Itakura-Saito divergence.
-        inverse = 1 / (features @ weights + np.float32(1e-6))
-        weights *= ((change * inverse**2) @ features) / (inverse @ features + np.float32(TINY))
-    return weights
-
-
-def _later(values: Array, lags: Array) -> Array:
-    return values.take(np.arange(len(values)) + lags[:, None], mode="clip")
-
-
-def _misfit(clip: _Clip, weights: Array) -> Array:
-    """Give log(1 − correlation) at each lag from −LONGEST on. Slow trends are taken out first."""
-    both = np.log(np.array([clip.change, _features(clip.velocity) @ weights + 1e-6], "f8").T)
-    steps, lags = len(both), np.arange(-LONGEST, LONGEST + 1)
-    seen, expected = (both - smoothed(both, steps // 6 * 2 + 1)).T
-    seen, expected = _later(seen, lags), expected - expected.mean()
-    spreads = np.sqrt(seen.var(axis=1) * expected.var() + TINY)
-    matches = np.where(np.abs(lags) <= steps // 4, seen @ expected / steps / spreads, -1)
-    return np.asarray(np.log(1.02 - matches))
+def _misfit(matches: Array, floor: float = 0.02) -> Array:
+    return np.asarray(np.log(1 + floor - matches))
 
 
 def _best(misfits: Array, usual: int) -> Array:
     """Choose each lag. Repeated movements also match a period away, so the nearer one wins."""
-    lags = np.arange(-LONGEST, LONGEST + 1)
-    return np.asarray(lags[(misfits + 0.006 * np.abs(lags - usual)).argmin(axis=1)])
+    return np.asarray(LAGS[(misfits + 0.01 * (np.abs(LAGS - usual) - 6).clip(0)).argmin(axis=1)])
 
 
-def _is_shared(misfits: Array, usual: int, scatter: float, episode: Demonstration) -> bool:
-    """Tell whether the usual lag is itself a fault. Pictures always trail a mere command."""
-    rate = episode.control_hz
-    least = max(SHORTEST, _USUAL_SECONDS * rate if rate else _USUAL_STEPS, 2 * scatter)
-    gain = float(median(misfits[:, LONGEST] - misfits[:, LONGEST + usual]))
-    needed = _LEAST_GAIN * (1 + 1 / len(misfits))
-    return abs(usual) >= least and gain > needed and not episode.movement.commanded
+def _usual(misfits: Array, guess: int) -> int:
+    """Give the lag near which most episodes lie. On a near tie, the one nearer to none."""
+    best = _best(misfits, guess)
+    votes = np.exp(-np.square(best[:, None] - LAGS) / 4.5).sum(axis=0)
+    near = best[np.abs(best - LAGS[(votes * np.where(abs(LAGS) <= 1, 1.5, 1)).argmax()]) <= 2]
+    return int(median(near)) if len(near) else 0
+
+
+def _clear_lags(misfits: Array, usual: int) -> Array:
+    clear = misfits[:, LONGEST + usual] - misfits.min(axis=1) > 1.5 * _LEAST_GAIN
+    return np.where(clear, _best(misfits, usual), usual)
+
+
+def _refitted(clips: list[Clip], lag: int) -> Array:
+    """Give each clip's misfit at one lag, by a model that is fitted to that lag."""
+    model = SpeedModel(clips, np.full(len(clips), lag), held_out=False)
+    return _misfit(np.array([model.match(clip, 0)[LONGEST + lag] for clip in clips]))
+
+
+def _is_shared(clips: list[Clip], misfits: Array, usual: int) -> bool:
+    gains = _refitted(clips, 0) - _refitted(clips, usual)
+    agreed = median(np.abs(_best(misfits, usual) - usual)) <= abs(usual) / 4 + 0.5
+    return bool(agreed and median(gains) > 0.12 + 0.4 / len(gains) and (gains > 0).mean() > 0.7)
 
 
 def _finding(
-    episode: Demonstration, name: str, lag: int, misfit: Array, excess: float, more: str = ""
+    episode: Demonstration, name: str, lag: int, matches: Array, excess: float, more: str = ""
 ) -> Finding:
-    footage = episode.cameras[name]
-    then, now = 1.02 - np.exp(misfit[[LONGEST + lag, LONGEST]])
-    message = (
-        f"the pictures of {name} {'trail' if lag > 0 else 'lead'} the joints by "
-        f"{episode.duration(abs(lag))}{more}: their changes correlate with the joints' speed by "
-        f"{then:.2f} at that offset, and by {now:.2f} at none"
+    footage, (then, now) = episode.cameras[name], matches[[LONGEST + lag, LONGEST]]
+    evidence = (
+        f"their changes correlate with the joints' speed by {then:.2f} at that offset, "
+        f"and by {now:.2f} at none"
+        if then > now + 0.05
+        else "at that offset they show the joints as the other episodes' pictures do"
     )
+    verb, delay = "trail" if lag > 0 else "lead", episode.duration(abs(lag))
+    message = f"the pictures of {name} {verb} the joints by {delay}{more}: {evidence}"
     proposal = {"lag": {name: footage.decided_lag + lag}}
     score = ranked(excess, 0.45, 0.8)
     return episode.finding("camera_lag", message, score, key=footage.key, proposal=proposal)

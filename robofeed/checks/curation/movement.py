@@ -11,10 +11,10 @@ from robofeed.checks.curation.stillness import find_rests
 from robofeed.images.frames import Array
 
 FEWEST_STEPS = 8
-TURNS = (2 * math.pi, 360.0)
 START, END, LOW, HIGH, MEAN, OFFSET = range(6)
 """The rows of `Movement.marks`. OFFSET is the state less the action, where they are as wide."""
 
+_TURNS = (2 * math.pi, 360.0)
 _TRACK_POINTS = 160
 _TIMED_STEPS = 600
 _THIRD_DIFFERENCE_GAIN = math.sqrt(20)
@@ -52,6 +52,8 @@ class Movement(NamedTuple):
     """The steps outside the rests."""
     marks: Array
     """[6, D]; see START."""
+    turns: Array
+    """For each column that wraps round in this episode, its full turn; else 0."""
     dwell: Array
     """The share of the movement that each column spends near its extremes, as a gripper does."""
     noise: Array
@@ -69,21 +71,22 @@ class Movement(NamedTuple):
     """The pose's changes over those, in units of its `reach`. Empty where there is no camera."""
 
 
-def unwrapped(values: Array) -> Array:
-    """Undo the jumps of angles that wrap, in radians or degrees."""
+def _unwrapped(values: Array) -> tuple[Array, Array]:
+    """Undo the jumps of angles that wrap. Also give each column's full turn, or 0."""
     changes, largest = np.diff(values, axis=0), np.abs(values).max(axis=0)
-    for turn in TURNS:
+    turns, values = np.zeros(len(largest)), values.copy()
+    for turn in _TURNS:  # In radians and in degrees.
         wraps = (np.abs(np.abs(changes) - turn) < turn / 12) & (largest <= turn * 1.001)
         if wraps.any():
-            values = values.copy()
             values[1:] -= turn * np.cumsum(wraps * np.sign(changes), axis=0)
-    return values
+            turns[wraps.any(axis=0)] = turn
+    return values, turns
 
 
 def measure_movement(signals: Signals, *, filmed: bool) -> Movement:
     pose, action, rows = signals.pose, signals.action, signals.rows
-    both = pose if action is None else np.hstack([pose, action])
-    steps, width = pose.shape
+    both, turns = _unwrapped(pose if action is None else np.hstack([pose, action]))
+    (steps, width), pose = pose.shape, both[:, : pose.shape[1]]
     jerk = np.abs(np.diff(both, 3, axis=0))
     noise = MAD_TO_SD * median(jerk) / _THIRD_DIFFERENCE_GAIN
     low, high = both.min(axis=0), both.max(axis=0)
@@ -115,6 +118,7 @@ def measure_movement(signals: Signals, *, filmed: bool) -> Movement:
         rests=np.array([(rows[a], rows[b - 1] + 1, b - a) for a, b in rests], int).reshape(-1, 3),
         moving=int(moves.sum()),
         marks=np.array(marks),
+        turns=turns[:width].astype("f4"),
         dwell=(np.minimum(active - low, high - active) <= 0.1 * (high - low)).mean(0).astype("f4"),
         noise=noise[:width],
         track=pose[: steps - steps % stride].reshape(-1, stride, width).mean(axis=1).astype("f4"),
@@ -131,13 +135,15 @@ def _roughness(values: Array, moves: Array, cuts: Array) -> tuple[Array, tuple[i
     """Give each column's jerk, from step to step and over three, and the steps with most of it."""
     sizes, energy = np.zeros((2, values.shape[1])), np.zeros(len(values))
     for scale, lag in enumerate((1, 3)):
+        clear = smoothed(moves.astype(float), 4 * lag + 1) == 1  # An abrupt rest is a `pause`.
+        clear |= clear.sum() < 5 * _SPARED * lag
         squares, counted = np.zeros_like(values), np.zeros(len(values), bool)
         for start, stop in pairwise([0, *cuts, len(values)]):
             jerk = smoothed(values[start:stop], lag) if lag > 1 else values[start:stop]
             for _ in range(3):
                 jerk = jerk[lag:] - jerk[:-lag]
             placed = slice(start + 3 * lag // 2, start + 3 * lag // 2 + len(jerk))
-            squares[placed], counted[placed] = jerk**2, moves[placed]
+            squares[placed], counted[placed] = jerk**2, clear[placed]
         if counted.sum() > 2 * _SPARED * lag:
             ordered = np.sort(squares[counted], axis=0)[: -_SPARED * lag]
             sizes[scale] = np.sqrt(ordered.mean(axis=0))

@@ -1,6 +1,6 @@
 """The episodes that a rule compares, and what is usual among them."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robofeed.checks.curation.footage import Footage
-from robofeed.checks.curation.movement import END, HIGH, LOW, MEAN, START, Movement
+from robofeed.checks.curation.movement import HIGH, LOW, MEAN, START, Movement
 from robofeed.checks.curation.series import TINY, median
 from robofeed.checks.findings import Finding, Kind, name_columns
 from robofeed.images.frames import Array
@@ -53,18 +53,23 @@ class Peers:
 
     @cached_property
     def marks(self) -> Array:
-        """[episodes, 6, D]. An angle that rests near ±π is given on the positive side."""
-        marks = self.stack("marks")
+        """[episodes, 6, D]. An angle that wraps is given within half a turn of its usual value."""
+        marks, turns = self.stack("marks"), self.stack("turns").max(axis=0)
         starts = marks[:, START]
-        wraps = (np.abs(starts).max(axis=0) <= np.pi + 0.001) & (median(np.abs(starts)) > 2.6)
-        wraps &= (starts > 0).any(axis=0)
-        marks[:, [START, END, LOW, HIGH, MEAN]] += 2 * np.pi * (wraps & (starts < 0))[:, None]
+        near_pi = (np.abs(starts).max(axis=0) <= np.pi + 0.001) & (median(np.abs(starts)) > 2.6)
+        turns[near_pi & (turns == 0)] = 2 * np.pi
+        for column in np.flatnonzero(turns):
+            turn = float(turns[column])
+            own = marks[:, :, column] / turn
+            usual = np.angle(np.exp(2j * np.pi * own).sum(axis=0)) / (2 * np.pi)
+            usual += np.round(median(own) - usual)
+            marks[:, :, column] -= turn * np.round(own - usual)
         return marks
 
     @cached_property
     def scale(self) -> Array:
         """Each column's usual range within an episode."""
-        reach = self.marks[:, HIGH] - self.marks[:, LOW]
+        reach = np.diff(self.stack("marks")[:, [LOW, HIGH]], axis=1)[:, 0]
         return np.asarray(np.quantile(reach, 0.7, axis=0) + TINY)
 
     @cached_property
@@ -94,12 +99,18 @@ class Peers:
     def by_task(self) -> Iterator[tuple[Array, bool]]:
         """Yield the positions of each task's episodes, and whether they are of one task.
 
-        The tasks that have too few episodes come last, together.
+        The tasks that have too few episodes are taken together.
         """
-        tasks: dict[str, list[int]] = defaultdict(list)
-        for number, episode in enumerate(self.episodes):
-            tasks[episode.task].append(number)
-        yield from ((np.array(own), True) for own in tasks.values() if len(own) >= FEWEST_PEERS)
-        rest = sorted(n for own in tasks.values() if len(own) < FEWEST_PEERS for n in own)
-        if len(rest) >= FEWEST_PEERS:
-            yield np.array(rest), False
+        tasks = number_tasks(self.episodes)
+        order = tasks.argsort(kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(tasks[order])) + 1):
+            if len(own) >= FEWEST_PEERS:
+                yield own, bool(tasks[own[0]])
+
+
+def number_tasks(episodes: Sequence[Demonstration]) -> Array:
+    """Number each episode's task from 1 on. The tasks that have too few episodes share 0."""
+    counts = Counter(episode.task for episode in episodes)
+    common = [task for task, count in counts.items() if count >= FEWEST_PEERS]
+    numbers = {task: number for number, task in enumerate(common, 1)}
+    return np.array([numbers.get(episode.task, 0) for episode in episodes])

@@ -1,6 +1,6 @@
 """`idle_start`, `idle_end` and `pause`: the rests that are too long to be part of the task."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -24,17 +24,19 @@ _WORDS: dict[Kind, str] = {
 }
 
 
-def find_idling(peers: Peers) -> Iterator[Finding]:
+def find_idling(peers: Peers, jerky: Collection[str | None]) -> Iterator[Finding]:
+    """In a `jerky` episode, slow movement hides in the noise, so only long rests count."""
     longest = {kind: np.zeros(len(peers)) for kind in _WORDS}
     for number, episode in enumerate(peers.episodes):
         for kind, _, _, steps in _rests(episode):
             longest[kind][number] = max(longest[kind][number], steps / peers.second(episode))
     limits = {kind: _limit(seconds) for kind, seconds in longest.items()}
-    share = SHORTEST_SHARE * median(peers.stack("moving"))
+    share = SHORTEST_SHARE * float(median(peers.stack("moving")))
     for episode in peers.episodes:
         second = peers.second(episode)
         for kind, start, stop, steps in _rests(episode):
-            if steps >= max(limits[kind] * second, min(max(share, SHORTEST_STEPS), 1.1 * second)):
+            seconds = ALWAYS_SECONDS if episode.id in jerky else limits[kind]
+            if steps >= max(seconds * second, min(max(share, SHORTEST_STEPS), 1.1 * second)):
                 yield _finding(episode, kind, start, stop, steps, second)
 
 

@@ -24,25 +24,27 @@ def curate(episodes: Iterable[Demonstration]) -> Iterator[Finding]:
     for group in robots.values():
         peers = Peers(group)
         shifts, marks = find_shifts(peers)
-        yield from find_unusual(peers, marks)
-        yield from find_twins(peers)
-        yield from find_jerky(peers)
+        twins, rough = list(find_twins(peers)), list(find_jerky(peers))
+        copies, jerky = ({finding.episode for finding in found} for found in (twins, rough))
+        yield from (*find_unusual(peers, marks, jerky), *twins)
+        yield from (f for f in rough if f.episode not in copies)  # A copy's noise is no news.
         yield from _cameras(peers)
         yield from shifts
-        yield from find_idling(peers)
+        yield from find_idling(peers, jerky)
 
 
 def _cameras(peers: Peers) -> Iterator[Finding]:
     """Swaps are undone first, so that they do not pass for other faults."""
-    rigs: dict[tuple[str, ...], list[Demonstration]] = defaultdict(list)
-    for episode in peers.episodes:
-        rigs[tuple(sorted(episode.cameras))].append(episode)
-    for names, episodes in rigs.items():
-        for at, one, other, finding in list(find_swaps(episodes, names)):
+    episodes, rigs = list(peers.episodes), defaultdict(list)
+    for number, episode in enumerate(episodes):
+        rigs[tuple(sorted(episode.cameras))].append(number)
+    for names, numbers in rigs.items():
+        for at, one, other, finding in find_swaps([episodes[n] for n in numbers], names):
             yield finding
-            own, swapped = episodes[at].cameras, {one: other, other: one}
-            cameras = {n: own[swapped.get(n, n)]._replace(key=own[n].key) for n in names}
-            episodes[at] = episodes[at]._replace(cameras=cameras)
-        for name in names:
-            yield from find_lags(episodes, name, peers)
-            yield from find_moved_cameras(episodes, name)
+            own = (episode := episodes[numbers[at]]).cameras
+            swapped = {a: own[b]._replace(key=own[a].key) for a, b in ((one, other), (other, one))}
+            episodes[numbers[at]] = episode._replace(cameras=own | swapped)
+    for name in sorted({name for names in rigs for name in names}):
+        filmed = [episode for episode in episodes if name in episode.cameras]
+        yield from find_lags(filmed, name, peers)
+        yield from find_moved_cameras(filmed, name)

@@ -18,17 +18,20 @@ _OF_PEAK_SPEED = 0.3
 
 def find_rests(values: Array, noise: Array) -> list[tuple[int, int]]:
     """Give the ranges of steps over which no column of [T, D] moves."""
-    width = 2 * min(len(values) // 100, 5) + 3
-    window, changes = max(SHORTEST, 2 * width - 1), np.diff(values, axis=0)
-    reach = np.ptp(values, axis=0)
+    changes, reach = np.diff(values, axis=0), np.ptp(values, axis=0)
     # A clock among the columns never rests.
     ticks = (changes.min(axis=0) > 0) & (np.ptp(changes, axis=0) < 0.05 * changes.max(axis=0))
     used = (reach > 12 * noise) & (reach > 3 * _flicker(changes)) & ~ticks
-    if len(values) < 2 * window or not used.any():
+    if len(values) < 2 * SHORTEST or not used.any():
         return []
     values, noise, reach = values[:, used], noise[used], reach[used]
+    # Smooth as much as the noise needs and the length allows, since it blurs a rest's edges.
+    needed = int(median(_OF_NOISE * noise / (_OF_RANGE * reach)) ** 2)
+    width = 2 * min(len(values) // 100, needed // 2, 5) + 3
+    window = max(2 * width - 1, min(len(values) // 40, 20))
     level = smoothed(values, width)
-    speed = np.abs((level[width:] - level[:-width]) / reach).mean(axis=1)
+    # The columns of an arm that is not in use hold little but noise, and count little.
+    speed = np.abs(level[width:] - level[:-width]) @ (reach / (reach**2 + (60 * noise) ** 2))
     speed = np.pad(speed, (width // 2, width - width // 2), "edge")
     tolerance = np.maximum(_OF_NOISE * _wander(level, noise, speed, width), _OF_RANGE * reach)
     level /= np.maximum(tolerance, _flicker(changes[:, used])) + TINY
@@ -70,7 +73,9 @@ def _wander(level: Array, noise: Array, speed: Array, width: int) -> Array:
     bends = np.abs(level[2 * width :] - 2 * level[width:-width] + level[: -2 * width])
     around = smoothed(speed, 2 * width + 1)[width:-width]
     calmest = np.argsort(around)[: max(len(bends) // 8, 3)]
-    return np.asarray(np.clip(bends[calmest].mean(axis=0) / 2, noise / np.sqrt(width), 2.5 * noise))
+    return np.asarray(
+        np.clip(bends[calmest].mean(axis=0) / 2, 0.7 * noise / np.sqrt(width), 2.5 * noise)
+    )
 
 
 def _edges(level: Array, start: int, stop: int, earliest: int) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robofeed.checks.curation.movement import Movement
+from robofeed.checks.curation.movement import START, Movement
 from robofeed.checks.curation.peers import Demonstration, Peers
 from robofeed.checks.curation.series import median, ranked
 from robofeed.checks.findings import Finding
@@ -50,8 +50,10 @@ def find_twins(peers: Peers) -> Iterator[Finding]:
     usual = float(median(np.array(seconds))) if seconds else np.inf
     limit = min(_FARTHEST, _OF_USUAL * usual) if np.isfinite(usual) else _ALONE
     copies: dict[int, _Match] = {}
+    enough = _OVERLAP * float(median(peers.stack("moving")))
     for number, found in enumerate(nearest):
-        for match in (match for match in found if match.distance < limit):
+        # Brief stretches agree more easily, such as the first moves from one starting pose.
+        for match in (m for m in found if m.distance < limit * min(1, m.overlap / enough) ** 2):
             copy = number
             if _is_original(number, match.other, movements, scale):
                 copy, match = match.other, match._replace(other=number, offset=-match.offset)
@@ -87,9 +89,11 @@ def _candidates(peers: Peers) -> Iterator[list[tuple[int, int]]]:
     weights = peers.active / (peers.scale + 10 * median(peers.stack("noise")))
     steps = np.linspace(0.1, 0.9, _STRETCHES + 1) * peers.stack("steps")[:, None]
 
+    centre = median(peers.marks[:, START])
+
     def stretches(number: int) -> Array:
-        points = _at(movements[number], steps[number][:, None] + around) - peers.marks[0, 0]
-        return np.asarray((points * weights).reshape(len(points), -1))
+        points = _at(movements[number], steps[number][:, None] + around) - centre
+        return np.asarray((points * weights).clip(-10, 10).reshape(len(points), -1))
 
     sample = np.concatenate([stretches(n) for n in range(0, len(peers), len(peers) // 50 + 1)])
     axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)[2][:_DIMENSIONS].T
@@ -107,7 +111,7 @@ def _candidates(peers: Peers) -> Iterator[list[tuple[int, int]]]:
 
 def _align(own: Movement, other: Movement, number: int, offset: int, peers: Peers) -> _Match:
     """Refine an offset, and measure what differs beyond the noise."""
-    weights = (peers.active / (peers.scale + 10 * (own.noise + other.noise))).astype(np.float32)
+    weights = peers.active / (peers.scale + 10 * (own.noise + other.noise))
     steps = np.arange(len(own.track)) * own.stride + (own.stride - 1) / 2
     sparse, gap = slice(None, None, len(steps) // 32 + 1), other.steps // 50 + 1
     # The stretch may lie in a rest, where any offset fits. A copy often shares an end.

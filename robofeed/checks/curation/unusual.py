@@ -1,6 +1,6 @@
 """`unusual`: an attempt unlike the others of its task."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,15 +30,17 @@ class _Evidence(NamedTuple):
     words: str
 
 
-def find_unusual(peers: Peers, marks: Array) -> Iterator[Finding]:
+def find_unusual(peers: Peers, marks: Array, jerky: Collection[str | None]) -> Iterator[Finding]:
     """`marks` are those of the peers, with their shifts undone."""
-    moving = peers.stack("moving")
+    shaking = [episode.id in jerky for episode in peers.episodes]  # Their rests are unsure.
+    moving = np.where(shaking, peers.stack("steps"), peers.stack("moving"))
     for members, one_task in peers.by_task():
         others = "of its task" if one_task else "episodes"
         own, scale = marks[members], peers.scale[peers.active]
         found = [*_lengths(moving[members], peers, members)] if one_task or len(own) > 9 else []
         if len(scale):
-            found += [*_endings(own, peers), *_extremes(own, peers)]
+            endings = list(_endings(own, peers))
+            found += [*endings, *_extremes(own, peers, {each.at for each in endings})]
         by_episode: dict[int, list[_Evidence]] = {}
         for evidence in found:
             # Different tasks differ anyway, so more is needed to stand out among them.
@@ -108,7 +110,7 @@ def _endings(marks: Array, peers: Peers) -> Iterator[_Evidence]:
         yield _Evidence(at, times[at] / needed, words)
 
 
-def _extremes(marks: Array, peers: Peers) -> Iterator[_Evidence]:
+def _extremes(marks: Array, peers: Peers, astray: set[int]) -> Iterator[_Evidence]:
     """Compare how far each column goes. A gripper that misses its object closes further."""
     columns = np.flatnonzero(peers.active)
     values = marks[:, [LOW, HIGH, END]][:, :, columns] / peers.scale[columns]
@@ -119,16 +121,21 @@ def _extremes(marks: Array, peers: Peers) -> Iterator[_Evidence]:
         _threshold(len(values), 3 * len(columns)) * 1.25,
     )
     spread = _spread(values)
-    spread = np.maximum(spread, np.where(gripper, 0, median(spread.ravel()) / 2))
+    others = median(spread.ravel()) * min(0.5, 3 / np.sqrt(len(values)))
+    spread = np.maximum(spread, np.where(gripper, 0, others))
+    # An extreme is often pinned on one side, by the starting pose, and spreads on the other.
+    ordered, tail = np.sort(values, axis=0), max(2, int(_COMPANY * len(values)))
+    beyond = np.where(values > median(values), ordered[-1 - tail], ordered[tail])
+    spread = np.maximum(spread, np.abs(beyond - median(values)) / 0.84)
     excess = away / np.maximum(spread, _LEAST_SPREAD) / limits
     excess[away < _LEAST_DEPARTURE * np.where(gripper, 1, 2.5)] = 0
-    ordered = np.sort(values, axis=0)
+    excess[list(astray), 2] = 0  # Their ends are reported.
     for at in np.flatnonzero(excess.max(axis=(1, 2)) > 1).tolist():
         mark, place = np.unravel_index(excess[at].argmax(), excess[at].shape)
         near = values[at, mark, place] + away[at, mark, place] * np.array([-0.4, 0.4])
         if np.ptp(ordered[:, mark, place].searchsorted(near)) > _company(len(values)):
             continue
-        column, row = columns[place], (LOW, HIGH, END)[mark]
+        column, row = int(columns[place]), (LOW, HIGH, END)[mark]
         own, usual = marks[at, row, column], median(marks[:, row, column])
         what = ("lowest", "highest", "last")[mark]
         words = f"the {what} value of {peers.name([column])} is {own:.3g}, and not near {usual:.3g}"

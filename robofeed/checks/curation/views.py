@@ -7,7 +7,7 @@ import numpy as np
 
 from robofeed.checks.curation.changepoints import best_split, segment
 from robofeed.checks.curation.footage import SIDE
-from robofeed.checks.curation.peers import Demonstration
+from robofeed.checks.curation.peers import Demonstration, number_tasks
 from robofeed.checks.curation.series import TINY
 from robofeed.checks.curation.shifts import shift_findings
 from robofeed.checks.findings import Finding
@@ -28,7 +28,7 @@ def find_moved_cameras(episodes: list[Demonstration], name: str) -> Iterator[Fin
     """Compare the backgrounds, and failing that the first frames, which suit a wrist camera."""
     for view in (1, 0):
         edges = _edges(np.array([e.cameras[name].views[view] for e in episodes], np.float32))
-        tasks = np.unique([episode.task for episode in episodes], return_inverse=True)[1]
+        tasks = number_tasks(episodes)
         describe = partial(_describe, edges, tasks, view == 1)
         first, *later = segment(len(episodes), partial(_split, edges, describe))
         moved = [(run, what) for run in later if (what := describe(first, run))]
@@ -68,7 +68,7 @@ def _describe(edges: Array, tasks: Array, fixed: bool, before: slice, after: sli
     steady = 1 / (within + within.mean() + 0.002)  # Where objects come and go, pixels count less.
     (right, down), most, residue = _register(one, other, steady)
     explained = 1 - residue / np.average(np.square(other - one), weights=steady)
-    same_task = np.isin(tasks[after], tasks[before]).mean() > 0.5
+    same_task = (np.isin(tasks[after], tasks[before]) & (tasks[after] > 0)).mean() > 0.3
     # A wrist camera's first view goes with the starting pose, which another task may change.
     if explained > _EXPLAINED and most > _LEAST_MOVE * SIDE and (fixed or same_task):
         if max(abs(right), abs(down)) < most / 2:
