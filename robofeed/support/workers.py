@@ -26,7 +26,13 @@ PART_DELAYS = (0.1, 0.4)
 DATASET_DELAYS = (1.0, 2.0, 4.0, 8.0, 16.0)
 """Seconds between tries at a whole dataset, which is listed anew each time."""
 
-WORKER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    # glibc would give each freed frame back to the kernel, and fault its pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 _POOL_START_SECONDS = 0.5
 _log = logging.getLogger(__name__)
