@@ -10,9 +10,11 @@ import yaml
 import robofeed
 from robofeed.checks import Finding, cached_findings, check_datasets, run, table_findings
 from robofeed.checks.proposals import is_settled, with_proposal
+from robofeed.checks.stage import CheckRequest, run_checks
 from robofeed.cli import main
 from robofeed.data.dataset import table_of
 from robofeed.data.decisions import Decision, load_decisions
+from robofeed.data.runner import Runner
 from robofeed.demo.writers import DemoEpisode, rlds_steps, write_rlds
 from tests.support import demonstrations as made
 
@@ -86,7 +88,8 @@ def test_proposals_never_override_a_person(spoilt, tmp_path, capsys):
     command = ["check", str(spoilt[0]), "--cached", "--json", "--propose", str(file)]
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out)["datasets"] == [spoilt[2]]
-    assert typed.removeprefix("episodes:\n") in (written := file.read_text())
+    written = file.read_text()
+    assert typed.removeprefix("episodes:\n") in written
     added = {
         name: entry for name, entry in yaml.safe_load(written)["episodes"].items() if "/" in name
     }
@@ -204,6 +207,27 @@ def test_what_a_decision_trims_away_is_not_reported(tmp_path):
     assert set(found(check(folder))) == {(0, "not_finite"), (0, "black")}
     file.write_text("episodes: {episode_0.hdf5: {keep: [[5, 28], [50, null]]}}")
     assert found(check(folder, decisions=file)) == {}  # Nor is the cut a jump.
+
+
+def test_a_profile_takes_an_episode_back_once_a_decision_mends_it(tmp_path):
+    lab = sound(5)
+    lab[2]["action"][3, 0] = np.nan
+    made.hold(lab[4], 0, 30)
+    made.write(tmp_path / "sway", lab)
+    profile, file = tmp_path / "lab.yaml", tmp_path / "decisions.yaml"
+    profile.write_text("root: sway\ningest: {check: true, settle: 0}\ndecisions: decisions.yaml\n")
+    file.write_text("episodes: {episode_0.hdf5: {drop: true}}")
+    [report] = run_checks(CheckRequest(str(profile), propose=str(file)), Runner())[1]
+    assert (report.episodes, report.dropped) == (4, 1)
+    assert [(d.drop, bool(d.keep)) for d in load_decisions(file).values()] == [
+        (True, False),
+        (True, False),
+        (None, True),
+    ]
+    file.write_text("episodes: {episode_2.hdf5: {keep: [[5, null]]}}")
+    assert len(robofeed.open_mixture(profile)["sway"]) == 4
+    [report] = run_checks(CheckRequest(str(profile), only_new=True), Runner())[1]
+    assert not report.errors and len(robofeed.open_mixture(profile)["sway"]) == 5
 
 
 def test_the_cache_reads_only_what_has_changed(tmp_path, monkeypatch):

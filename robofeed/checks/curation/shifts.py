@@ -19,6 +19,8 @@ _LEAST_ZERO, _LEAST_RANGE = 0.03, 0.1
 """The smallest changes to report, as shares of a column's range."""
 _LEAST_DEVIATIONS = 1.3
 """And in deviations between episodes: habits drift, and enough episodes make any drift certain."""
+_MOST_SPREAD = 0.5
+"""Where episodes lie this share of a range apart, their scenes set the pose and no zero does."""
 _POSES = [START, END, LOW, HIGH, MEAN]
 _ROUNDING = 0.002
 _FEW, _LENT = 16, 5
@@ -139,6 +141,7 @@ class _Series:
             errors, freedom = errors * np.maximum(pooled / spread, 1), freedom + _LENT
         limits = -stdtrit(freedom, _CHANCE / 2 / self._tests / min(len(values), 20))
         certainty = np.abs(steps) / errors / limits * (np.abs(steps) > _LEAST_DEVIATIONS * spread)
+        certainty *= spread < _MOST_SPREAD
         if self._gripper:
             lead = max([START, LOW, HIGH], key=lambda mark: certainty[mark])
             return _Change(certainty[lead], None) if abs(steps[lead]) > _LEAST_RANGE else None
