@@ -17,7 +17,6 @@ from playwright.sync_api import Browser, Page, sync_playwright
 
 import robofeed
 from benchmarks.harness import Bench, Row, warm
-from benchmarks.workloads import copied
 from robofeed.errors import UsageError
 
 _TURNS = 3
@@ -25,7 +24,8 @@ _JUMPS = 40
 _DECIDED = 0.2
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _TUNNEL = {"latency": 40, "downloadThroughput": 20e6 / 8, "uploadThroughput": 5e6 / 8}
-_SECONDS_UNTIL = """([start, condition]) => new Promise(resolve => {
+_SECONDS_UNTIL = """([start, condition]) => new Promise((resolve, reject) => {
+    setTimeout(reject, 30000, `never saw ${condition}`);
     const began = performance.now();
     const look = () => document.querySelector(condition)
         ? resolve((performance.now() - began) / 1000) : requestAnimationFrame(look);
@@ -39,8 +39,8 @@ _SECONDS_UNTIL = """([start, condition]) => new Promise(resolve => {
 def run(bench: Bench) -> Iterator[Row]:
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         raise UsageError("The `review` suite needs a browser.", fix="Put Chromium on the PATH.")
-    many, filmed = bench.workload("M"), sorted(bench.workload("A").iterdir())[:2]
-    jpeg, video = copied(filmed, bench.fresh("jpeg")), bench.fresh("video")
+    many, video = bench.workload("M"), bench.fresh("video")
+    jpeg = bench.workload("A", times=0.05 / bench.scale)  # One episode.
     robofeed.convert_dataset(jpeg, video, to="lerobot", recipe={"control_hz": 50})
     profile = _write_profile(bench.scratch, many, jpeg, video)
     warm(many, jpeg, video)
@@ -121,7 +121,7 @@ def _jump_seconds(browser: Browser, address: str, dataset: str, tunnel: bool) ->
         page.goto(address)
         page.wait_for_selector("#plot:not(.stale) svg")
         page.fill("#search", f"{dataset}/")
-        page.wait_for_selector("#stage[data-step='0'] canvas")
+        page.wait_for_selector("#episode:not(.loading) #stage[data-step='0'] canvas")
         steps = np.random.default_rng(0).permutation(np.arange(1, 300))[:_JUMPS].tolist()
         shown = "#stage[data-step='{}']:not(.waiting)"
         return [page.evaluate(_SECONDS_UNTIL, [step, shown.format(step)]) for step in steps]

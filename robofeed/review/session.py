@@ -20,6 +20,7 @@ from robofeed.review.ledger import Ledger
 from robofeed.support.remote.paths import as_path, is_inside, is_url
 
 _LOOPBACK = "127.0.0.1"
+_STOP_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 120
 """A new connection through a tunnel costs a round trip."""
 
@@ -70,6 +71,7 @@ class Review:
             log_level="warning",
             proxy_headers=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_STOP_SECONDS,
         )
         server = uvicorn.Server(config)
         address = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"

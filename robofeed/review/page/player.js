@@ -35,6 +35,7 @@ export function mount(given) {
   leaving.abort();
   leaving = new AbortController();
   drawn = [];
+  delete $("stage").dataset.step;
   strips = given.map((strip) => ({ ...strip, figures: strip.cameras.map((c) => figure(c, strip.twin)) }));
   const filmed = strips.filter(({ figures }) => figures.length);
   fill($("stage"), filmed.map(({ figures }) => el("div.strip", {}, figures)));
