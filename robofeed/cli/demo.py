@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
     print(f"Stores:     {profile.store_folder('')}")
     if profile.feed == "buffer":
         print(f"Buffer:     {profile.buffer_folder}")
-    print(f"Policy:     {next(folder.glob('policy.*'))}")
+    print(f"Policy:     {next(f for f in folder.glob('policy.*') if f.suffix != '.json')}")
     if url:
         print(f"Each step is a run in the Prefect UI: {url.removesuffix('/api')}")
     else:
