@@ -139,6 +139,9 @@ def _is_one_retake(
     lost = Counter(id for id, is_old in zip(ids, old & ~hidden, strict=True) if is_old)
     latest = np.array([lost[id] for id in ids]) >= max(lost.values(), default=0)
     alone: Mask = inside & latest & ((counts & ~inside).any() | mended_file)
+    # What `StoreWriter` added was in no file, so no file can be a new take of it.
+    rows = np.flatnonzero(alone)
+    alone[rows] = [not then.endswith(" 0:0") for then in found.history("fingerprint", rows)]
     return alone
 
 

@@ -132,3 +132,13 @@ def test_it_shares_a_store_with_conversions_one_at_a_time(tmp_path):
     assert contents(folder).keys() == {*contents(data), "take"}
     with pytest.raises(UsageError, match="not a store"):
         StoreWriter(data)
+
+
+def test_a_later_recording_of_its_name_does_not_replace_a_written_episode(tmp_path):
+    aloha.write_dataset(data := tmp_path / "data", (3,))
+    store_of(data, folder := tmp_path / "store")
+    with StoreWriter(folder) as store:
+        store.add_episode("episode_1.hdf5", ARRAYS)
+    aloha.write_episode(data / "episode_1.hdf5", 1, 3)
+    store_of(data, folder, prune=True)
+    assert sorted(len(episode) for episode in open_dataset(folder)) == [3, 3, 4]
