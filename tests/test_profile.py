@@ -104,3 +104,9 @@ def test_episodes_are_selected_by_pattern_list_and_length(tmp_path):
     (spec,) = find_recordings(load(tmp_path, "root: data\nexclude: '*'\n"))
     with pytest.raises(DataError, match="leave no episode"):
         spec.training()
+
+
+@pytest.mark.parametrize("keys", [{"sample": {"rate": True}}, {"recipe": {"control_hz": True}}])
+def test_a_yes_is_no_number_also_for_a_key_that_may_be_left_out(keys):
+    with pytest.raises(UsageError, match="should be a number"):
+        load_profile({"root": "data", **keys})

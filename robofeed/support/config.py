@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import yaml
 from pydantic import (
@@ -23,8 +24,16 @@ from robofeed.support.remote.paths import as_path, is_url
 
 SHIPPED = Path(__file__).parents[1] / "configs"
 
-_NUMBERS = (int, float, int | None, float | None)
 _TEXT = "tag:yaml.org,2002:str"
+
+
+def _is_number(annotation: Any) -> bool:
+    """Tell whether a type takes only numbers, or numbers and None."""
+    if get_origin(annotation) is Annotated:
+        return _is_number(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return all(_is_number(each) for each in get_args(annotation) if each is not NoneType)
+    return annotation in (int, float)
 
 
 class Settings(BaseModel):
@@ -42,7 +51,7 @@ class Settings(BaseModel):
             if key not in fields:
                 context = {"key": str(key), "fix": suggest(str(key), fields)}
                 raise PydanticCustomError("unknown_key", "unknown key", context)
-            if isinstance(value, bool) and fields[key].annotation in _NUMBERS:
+            if isinstance(value, bool) and _is_number(fields[key].annotation):
                 raise ValueError(f"'{key}' should be a number, not a yes or a no")
         # A heading with nothing under it, as left by commenting its lines out, means its default.
         return {k: v for k, v in given.items() if v is not None or fields[k].is_required()}
