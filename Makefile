@@ -56,5 +56,5 @@ bench: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1"
-	$(BIN)/pip install --constraint constraints.txt --editable ".[all]" --group dev
+	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable ".[all]" --group dev
 	touch $@
