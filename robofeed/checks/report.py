@@ -33,7 +33,7 @@ def describe(checked: CheckReport) -> str:
     if checked.quick:
         summary += " Frames, and the checksums that cover them, were not read."
     if any(finding.proposal for finding in warnings):
-        summary += " Look at them with `robofeed review`."
+        lines += ["", "`robofeed review` shows these, and `--propose FILE` writes what to do."]
     return "\n".join(map(one_line, [*lines, "", summary]))
 
 

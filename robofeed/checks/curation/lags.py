@@ -23,6 +23,8 @@ _WIDEST = 48
 _POSE_FLOOR = 0.003
 _LEAST_MATCHES = 0.4, 0.75
 """By speed, and by pose."""
+_CHANCE_MATCH = 3.2
+"""Over the root of a clip's steps: what its best lag can reach by chance."""
 _LEAST_GAIN = 0.2
 """In the logarithm of the share of the pictures that the joints do not explain."""
 _BRISK_STEPS = 120
@@ -47,7 +49,12 @@ def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterato
     if not episodes or not len(columns):
         return
     matches, misfits, usual, shared = _time(episodes, name, columns, peers.scale)
-    shows = [m.max(axis=1) > least for m, least in zip(matches, _LEAST_MATCHES, strict=False)]
+    lengths = np.array([len(episode.cameras[name].change) for episode in episodes])
+    chance = _CHANCE_MATCH / np.sqrt(lengths) * (1 if len(episodes) > 2 else 1.25)
+    shows = [
+        own.max(axis=1) > np.maximum(least, chance)
+        for own, least in zip(matches, _LEAST_MATCHES, strict=False)
+    ]
     if (matched := np.any(shows, axis=0)).mean() <= 0.5:
         return  # This camera does not show the joints move.
     lags, least = _best(misfits, usual), misfits.min(axis=1)
@@ -60,7 +67,7 @@ def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterato
     shared &= abs(usual) >= (_USUAL_SECONDS * rate if rate else _USUAL_STEPS)
     shared &= shows[0].mean() > 0.5 and not episodes[0].movement.commanded  # Pictures trail those.
     for at, (episode, lag) in enumerate(zip(episodes, lags.tolist(), strict=True)):
-        gain, steps = gains[at], len(episode.cameras[name].change)
+        gain, steps = gains[at], lengths[at]
         needed = _LEAST_GAIN * (min(1, _BRISK_STEPS / steps) + 10 * abs(lag - usual) / steps)
         own = (
             matched[at]

@@ -12,7 +12,7 @@ from robofeed.images.frames import Array
 
 FEWEST_STEPS = 8
 START, END, LOW, HIGH, MEAN, OFFSET = range(6)
-"""The rows of `Movement.marks`. OFFSET is the state less the action, where they are as wide."""
+"""The rows of `Movement.marks`. OFFSET is the state less the action, where it follows that."""
 
 _TURNS = (2 * math.pi, 360.0)
 _TRACK_POINTS = 160
@@ -55,7 +55,7 @@ class Movement(NamedTuple):
     turns: Array
     """For each column that wraps round in this episode, its full turn; else 0."""
     dwell: Array
-    """The share of the movement that each column spends near its extremes, as a gripper does."""
+    """[D + A]: the share of the movement that each spends near its extremes, as a gripper does."""
     noise: Array
     track: Array
     """The pose, averaged over every `stride` steps."""
@@ -96,10 +96,10 @@ def measure_movement(signals: Signals, *, filmed: bool) -> Movement:
     for start, stop in rests:
         moves[start + 1 : stop] = False
     moves |= moves.sum() < FEWEST_STEPS
+    dwell = (np.minimum(both - low, high - both)[moves] <= 0.1 * (high - low)).mean(axis=0)
     level, ends = smoothed(pose, 3), 1 + steps // 150
     low, high, active = level.min(axis=0), level.max(axis=0), pose[moves]
-    alike = action is not None and action.shape == pose.shape
-    offset = (pose[1:] - both[:-1, width:]).mean(axis=0) if alike else np.zeros(width)
+    offset = _offset(pose, both[:, width:])
     marks = [pose[:ends].mean(axis=0), pose[-ends:].mean(axis=0), low, high, active.mean(0), offset]
     stride = -(-steps // _TRACK_POINTS)
     roughness, roughest = _roughness(both, moves, signals.cuts)
@@ -119,7 +119,7 @@ def measure_movement(signals: Signals, *, filmed: bool) -> Movement:
         moving=int(moves.sum()),
         marks=np.array(marks),
         turns=turns[:width].astype("f4"),
-        dwell=(np.minimum(active - low, high - active) <= 0.1 * (high - low)).mean(0).astype("f4"),
+        dwell=dwell.astype("f4"),
         noise=noise[:width],
         track=pose[: steps - steps % stride].reshape(-1, stride, width).mean(axis=1).astype("f4"),
         stride=stride,
@@ -129,6 +129,14 @@ def measure_movement(signals: Signals, *, filmed: bool) -> Movement:
         timed=(first, stop),
         velocity=(np.diff(pose[first:stop], axis=0) / (reach[:width] + TINY)).astype("f2"),
     )
+
+
+def _offset(pose: Array, action: Array) -> Array:
+    """Give the mean of the state less the action in the columns where it follows that, or 0."""
+    if action.shape != pose.shape:
+        return np.zeros(pose.shape[1])
+    apart = pose[1:] - action[:-1]
+    return np.where(apart.std(axis=0) < 0.5 * pose.std(axis=0), apart.mean(axis=0), 0)
 
 
 def _roughness(values: Array, moves: Array, cuts: Array) -> tuple[Array, tuple[int, int]]:

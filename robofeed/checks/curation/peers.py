@@ -79,11 +79,15 @@ class Peers:
         return np.asarray(self.scale > np.maximum(10 * median(self.stack("noise")), rounding))
 
     @cached_property
+    def switches(self) -> Array:
+        """The pose's and the action's columns that go between two levels, and dwell at them."""
+        return np.asarray(median(self.stack("dwell")) > 0.7)
+
+    @cached_property
     def grippers(self) -> Array:
-        """The columns that are named so, or that go between two levels and dwell at them."""
         names = self.episodes[0].movement.names or [""] * len(self.scale)
         named = np.array(["grip" in name.lower() or "finger" in name.lower() for name in names])
-        return np.asarray(self.active & (named | (median(self.stack("dwell")) > 0.7)))
+        return np.asarray(self.active & (named | self.switches[: len(named)]))
 
     def name(self, columns: Sequence[int] | Array) -> str:
         return name_columns([int(c) for c in columns], self.episodes[0].movement.names, most=3)

@@ -35,6 +35,8 @@ def find_jerky(peers: Peers) -> Iterator[Finding]:
         smooth[:width] &= peers.active
         if len(smooth) == 2 * width:
             smooth[width:] &= peers.active
+        if (smooth & ~peers.switches).any():  # A gripper's jerk only counts its strokes.
+            smooth &= ~peers.switches
         tests = [_test(logs, np.flatnonzero(smooth[:width]))]
         tests.append(_test(logs, width + np.flatnonzero(smooth[width:])))
         excess = np.array(tests)

@@ -150,7 +150,9 @@ class _Series:
         # A new zero moves the whole path, or else parts the state from the action.
         misfit = np.abs(steps - zero) - 3 * np.hypot(errors, errors[lead]) - 0.35 * abs(zero)
         fits = misfit[_POSES].max() <= 0 or (lead == OFFSET and spread[OFFSET] < 0.02)
-        return _Change(certainty[lead], zero) if fits and abs(zero) > _LEAST_ZERO else None
+        # An alarm names many episodes, so a small change must be surer than a large one.
+        least = _LEAST_ZERO * (1 if certainty[lead] > 1.5 else 2.5)
+        return _Change(certainty[lead], zero) if fits and abs(zero) > least else None
 
 
 def _step(values: Array, tasks: Array, at: int) -> tuple[Array, ...]:
