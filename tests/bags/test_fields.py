@@ -144,7 +144,8 @@ def test_messages_that_are_read_together_equal_those_that_rosbags_decodes(data, 
     decoder = find_decoder(
         (Channel("/a", type, "ros1" if ros1 else "cdr", "msg", text),), (), lambda: payloads
     )
-    together, each = (read_table(d, payloads) for d in (decoder, decoder._replace(encoding="")))
+    decoders = decoder, decoder._replace(encoding="")
+    together, each = (read_table(d, payloads, len(payloads)) for d in decoders)
     assert together.arrays["last"].tolist() == [-n for n in range(len(payloads))]
     assert together.arrays.keys() == each.arrays.keys() and together.names == each.names
     for path, values in each.arrays.items():
@@ -297,3 +298,12 @@ def test_a_type_whose_name_is_not_one_is_not_compiled(tmp_path):
 def test_an_unknown_encoding_is_named(tmp_path):
     found = recording(write_mcap(tmp_path / "a.mcap", "flatbuffer", {}, {"/a": [b"1234"]}))
     assert "'flatbuffer', is not read" in json.loads(found.attributes["left_out"])["/a"]
+
+
+def test_a_list_that_grows_in_a_later_batch_keeps_every_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("robofeed.formats.bags.table._BATCH_MESSAGES", 2)
+    lists = [[0], [1], [2], [3], [4, 5], [6], [7]]
+    messages = [bags.command(bags.START + n, values) for n, values in enumerate(lists)]
+    read = bags.recording(bags.write(tmp_path / "run", messages))
+    np.testing.assert_array_equal(read.array("/arm/command.cmd"), [[*v, np.nan][:2] for v in lists])
+    assert read.array("/arm/command.from").tolist() == [7] * 7

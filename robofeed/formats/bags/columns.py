@@ -49,18 +49,38 @@ def to_columns(shape: Shape, values: list[Any], path: str = "") -> Columns:
             return _sequence(shape, [() if value is None else value for value in values], path)
 
 
-def joined(batches: list[tuple[int, Columns]]) -> Columns:
-    """Join the columns of batches of messages, each given with its size, and empty the batches."""
-    if len(batches) == 1:
-        return batches[0][1]
-    total, result = sum(size for size, _ in batches), Columns()
-    for path in dict.fromkeys(path for _, batch in batches for path in batch):
-        start, found = 0, []
-        for size, batch in batches:
-            found += [(start, batch.pop(path))] if path in batch else []
-            start += size
-        result[path] = _join(total, found)
-    return result
+def joined(batches: Iterable[tuple[int, Columns]], total: int) -> Columns:
+    """Join the columns of batches of messages, each given with its size, into `total` rows.
+
+    While a field keeps its shape and type, each batch goes straight into the final array, so that
+    a long topic is not held twice.
+    """
+    found: dict[str, list[tuple[int, Column | Opaque]]] = {}
+    rooms: dict[str, Array] = {}
+    start = 0
+    for size, batch in batches:
+        if size == total:
+            return batch
+        for path, own in batch.items():
+            parts = found.setdefault(path, [])
+            if isinstance(own, Column) and (not start or _continues(parts, start, own)):
+                if not start:
+                    rooms[path] = np.empty((total, *own.values.shape[1:]), own.values.dtype)
+                rooms[path][start : start + size] = own.values
+                parts[:] = [(0, own._replace(values=rooms[path][: start + size]))]
+            else:
+                parts.append((start, own))
+        start += size
+    rooms.clear()
+    return {path: _join(total, found.pop(path)) for path in list(found)}
+
+
+def _continues(parts: list[tuple[int, Column | Opaque]], start: int, own: Column) -> bool:
+    """Tell whether one part holds all rows before `start`, and a column is of its form."""
+    if len(parts) != 1 or not isinstance(first := parts[0][1], Column):
+        return False
+    ours, theirs = ((c.values.shape[1:], c.values.dtype, c.kind, c.names) for c in (own, first))
+    return len(first.values) == start and ours == theirs
 
 
 def taken(columns: Columns, rows: Array) -> Columns:
@@ -83,7 +103,7 @@ def _join(total: int, found: list[tuple[int, Column | Opaque]]) -> Column | Opaq
     if any(own.names != first.names for _, own in columns):
         return Opaque("its fields change")
     if len({a.shape[1:] for a in arrays}) == 1 and sum(map(len, arrays)) == total:
-        return first._replace(values=np.concatenate(arrays))
+        return first._replace(values=np.concatenate(arrays)) if arrays[1:] else first
     shape = (total, *np.max([a.shape for a in arrays], axis=0)[1:])
     values = blank(shape, np.result_type(*{a.dtype for a in arrays}))
     for start, own in columns:

@@ -123,6 +123,7 @@ class BagRecording(Recording):
     def missing(self, key: str) -> DataError:
         if (topic := self.topic_of(key)) is None:
             cause = f"there is no message on the topic of '{key}'"
+            cause += " among those that were recovered" if self._messages.bag.damage else ""
             fault = self.fault(cause, suggest(key.partition(".")[0], self._types))
         elif why := (own := self._outline(topic)).left_out.get(key) or own.left_out.get(topic):
             fault = self.fault(f"'{key}' is not read: {why}", why.fix or "Use another key.")
@@ -262,19 +263,25 @@ class BagRecording(Recording):
         try:
             if decoder.stamp:
                 return np.fromiter(map(decoder.stamp, messages), np.int64)
-            return read_table(decoder, messages, only=STAMP_FIELDS).stamps
+            count = self._messages.rows[topic].stop - first
+            return read_table(decoder, messages, count, only=STAMP_FIELDS).stamps
         except (Malformed, struct.error) as error:
             raise self._damaged(topic, error) from None
 
     def _table(self, topic: str) -> Table:
         with self._lock:
-            table = self._tables.pop(topic, None) or self._read_table(topic)
-            self._tables[topic] = table
-            sizes = [sum(a.nbytes for a in own.arrays.values()) for own in self._tables.values()]
-            while len(sizes) > 1 and sum(sizes) > _CACHED_BYTES:
-                self._tables.popitem(last=False)
-                del sizes[0]
-            return table
+            if topic not in self._tables:
+                self._evict(keep=0)  # First, so that two large topics are never held at once.
+                self._tables[topic] = self._read_table(topic)
+            self._tables.move_to_end(topic)
+            self._evict(keep=1)
+            return self._tables[topic]
+
+    def _evict(self, keep: int) -> None:
+        sizes = [sum(a.nbytes for a in own.arrays.values()) for own in self._tables.values()]
+        while len(sizes) > keep and sum(sizes) > _CACHED_BYTES:
+            self._tables.popitem(last=False)
+            del sizes[0]
 
     def _read_table(self, topic: str) -> Table:
         decoder, bag = self._decoder(topic), self._messages.bag
@@ -282,10 +289,12 @@ class BagRecording(Recording):
         def usual_joints() -> tuple[str, ...]:
             if not self._messages.rows[topic].start:
                 return ()
-            return read_table(decoder, bag.read(bag.topics[topic].rows[:_FIRST_MESSAGES])).joints
+            rows = bag.topics[topic].rows[:_FIRST_MESSAGES]
+            return read_table(decoder, bag.read(rows), len(rows)).joints
 
         try:
-            return read_table(decoder, self._messages.every(topic), usual_joints=usual_joints)
+            messages, count = self._messages.every(topic), len(self._messages.rows[topic])
+            return read_table(decoder, messages, count, usual_joints=usual_joints)
         except Malformed as error:
             raise self._damaged(topic, error) from None
 

@@ -50,21 +50,25 @@ class Table:
 def read_table(
     decoder: Decoder,
     messages: Iterable[Payload],
+    count: int,
     *,
     only: Collection[str] | None = None,
     usual_joints: Callable[[], tuple[str, ...]] = tuple,
 ) -> Table:
-    """Decode a topic a batch at a time. Raises `Malformed`.
+    """Decode a topic of `count` messages a batch at a time. Raises `Malformed`.
 
     Args:
         only: The top-level fields to keep.
         usual_joints: Gives the order of the joints, where it is not that of these messages.
     """
-    batches, first = [], 0
-    for batch in _batches(messages):
-        batches.append((len(batch), _read_batch(decoder, batch, first, only)))
-        first += len(batch)
-    columns = joined(batches)
+
+    def batches() -> Iterator[tuple[int, Columns]]:
+        first = 0
+        for batch in _batches(messages):
+            yield len(batch), _read_batch(decoder, batch, first, only)
+            first += len(batch)
+
+    columns = joined(batches(), count)
     table = Table(stamps=_take_stamps(columns))
     _arrange_joints(table, columns, usual_joints)
     for path, column in columns.items():
@@ -121,7 +125,7 @@ def _read_batch(
         if only is not None:
             shape = replace(shape, fields={k: v for k, v in shape.fields.items() if k in only})
         groups.append((rows, to_columns(shape, values)))
-    columns = joined([(len(rows), own) for rows, own in groups])
+    columns = joined([(len(rows), own) for rows, own in groups], len(batch))
     order = np.concatenate([rows for rows, _ in groups]).argsort()
     return taken(columns, order) if len(groups) > 1 else columns
 
