@@ -34,6 +34,8 @@ class Timeline:
     alignment: Alignment | None = None
     ends: Array | None = None
     """At a lower rate: for each tick, the row after the last that it stands for."""
+    decided: Array | None = None
+    """The start and the stop of each range of rows that a decision keeps. No shift leaves them."""
 
     @classmethod
     def whole(cls, length: int) -> "Timeline":
@@ -87,20 +89,31 @@ class Timeline:
     def rows(self, key: str, count: int, shift: int = 0) -> tuple[Array, Array]:
         """Give each step's row in an array of `count` rows, and whether that row exists.
 
-        Where a shift runs off either end of the array, the row is the nearest one. In a bag, so
-        it is where a shift runs into a gap, and `count` is not used.
+        Where a shift runs out of its `reach`, the row is the nearest one.
         """
         ticks = self._ticks + shift
         wanted = (ticks if self.ends is None else self.clock[ticks]) + self.lags.get(key, 0)
-        first, last = self._reach(self.clock[self._ticks]) if self.alignment else (0, count - 1)
+        first, last = self.reach(count, shifted=bool(shift))
         nearest = np.minimum(np.maximum(wanted, first), last)
         return nearest, nearest == wanted
 
     def stops(self, count: int, shift: int = 0) -> Array:
         """At a lower rate, give for each step the row after the last that it stands for."""
         assert self.ends is not None
-        last = self._reach(self.clock[self._ticks])[1] if self.alignment else count - 1
-        return np.asarray(np.minimum(self.ends[self._ticks + shift], last + 1))
+        return np.asarray(np.minimum(self.ends[self._ticks + shift], self.reach(count)[1] + 1))
+
+    def reach(self, count: int, *, shifted: bool = True) -> tuple[Array, Array]:
+        """Give the first and the last row that each step may take from an array of `count` rows.
+
+        In a bag, gaps set them, and `count` is not used. A decision's ranges limit only shifts.
+        """
+        rows = self.clock[self._ticks]
+        first, last = self._stretch(rows) if self.alignment else np.array([0, count - 1])
+        if shifted and self.decided is not None:
+            start, stop = self.decided[self.decided[:, 0].searchsorted(rows, side="right") - 1].T
+            first = np.maximum(first, start)
+            last = np.where(stop < self.length, np.minimum(last, stop - 1), last)  # Trailing rows.
+        return first, last
 
     def segment(self, step: int) -> range:
         """Give the steps that a window at this step may use."""
@@ -131,7 +144,7 @@ class Timeline:
     def _ticks(self) -> Array:
         return np.flatnonzero(self.segments >= 0)
 
-    def _reach(self, rows: Array) -> tuple[Array, Array]:
+    def _stretch(self, rows: Array) -> tuple[Array, Array]:
         """Give the first and the last row of the stretch of a bag that each row is in."""
         assert self.alignment
         own = self.alignment.stretches[rows]
@@ -148,7 +161,7 @@ class Timeline:
         if times is None:
             return ticks, first + np.floor(ticks * control_hz / rate + _ROUNDING).astype(int)
         moments = times[first] + np.rint(ticks * (SECOND / rate)).astype(np.int64) + 1
-        last = int(self._reach(np.array([first]))[1][0])
+        last = int(self._stretch(np.array([first]))[1][0])
         over = moments >= times[last] + round(SECOND / control_hz)
         found = np.maximum(
             times.searchsorted(moments, side="right") - 1, np.where(ticks < 0, -1, first)

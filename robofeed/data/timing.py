@@ -1,6 +1,7 @@
 """Build an episode's timeline: alignment, decisions, the recipe's trim, the rate, then shifts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def with_decision(
                 f"its decision keeps steps up to {furthest}, but it has only {timeline.length}",
                 f"{DECISION_FIX} An end of `null` means the recording's end.",
             )
-        timeline = timeline.keep(ranges)
+        timeline = replace(timeline.keep(ranges), decided=np.array(ranges))
     if timeline.length and not len(timeline):
         raise recording.fault("its decision's `lag` and `keep` leave no step", DECISION_FIX)
     return timeline
@@ -73,16 +74,16 @@ def with_recipe(
     if rate and len(timeline) and rate < (own := _lowerable(recording, control_hz, rate)):
         margin = max(abs(each.shift) for each in recipe.pieces) if recipe.pieces else 0
         timeline = timeline.resample(own, rate, margin + abs(recording.conventions.action_shift))
-        if recipe.action is None and (shift := recording.conventions.action_shift):
-            key = str(recording.conventions.action)
-            timeline = timeline.where(has_rows(recording, timeline, Piece(key=key, shift=shift)))
+    edited = timeline.ends is not None or timeline.decided is not None
+    if edited and recipe.action is None and (shift := recording.conventions.action_shift):
+        key = str(recording.conventions.action)
+        timeline = timeline.where(has_rows(recording, timeline, Piece(key=key, shift=shift)))
     for piece in (piece for piece in recipe.pieces if piece.shift):
         exist = has_rows(recording, timeline, piece)
         if not piece.pad:
             timeline = timeline.where(exist)
-        elif timeline.alignment and len(timeline):  # Padding stands for the ends, not for a gap.
-            stretch = timeline.alignment.stretches[timeline.recorded_steps]
-            timeline = timeline.where(exist | (stretch == stretch[-1 if piece.shift > 0 else 0]))
+        elif len(timeline) and (timeline.alignment or timeline.decided is not None):
+            timeline = timeline.where(exist | _may_pad(timeline, piece.shift))
     if timeline.length and not len(timeline):
         cause = f"the recipe's trims and shifts leave none of its {timeline.length} steps"
         raise recording.fault(cause, RECIPE_FIX)
@@ -95,6 +96,15 @@ def has_rows(recording: Recording, timeline: Timeline, piece: Piece) -> Array:
     if piece.shift > 0 and recording.conventions.trailing_row:
         count = len(read_columns(recording, piece.key))
     return timeline.rows(piece.key, count, piece.shift)[1]
+
+
+def _may_pad(timeline: Timeline, shift: int) -> Array:
+    """Padding stands for the episode's ends and for the start of a kept range, not for a gap."""
+    first, last = timeline.reach(timeline.length)
+    if shift > 0:
+        return np.asarray(last == last[-1])
+    starts = () if timeline.decided is None else timeline.decided[:, 0]
+    return np.isin(first, [first[0], *starts])
 
 
 def _lowerable(recording: Recording, control_hz: float | None, rate: float) -> float:

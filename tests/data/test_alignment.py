@@ -211,3 +211,36 @@ def test_an_instruction_holds_until_the_next_and_a_stale_array_is_refused():
     assert episode.instructions == ("reach",) * 10 + ("lift",) * 10
     with pytest.raises(DataError, match=r"'/late\.value' has no recent message at step 0"):
         episode.at_steps("/late.value")
+
+
+@pytest.mark.parametrize(
+    ("rate", "shift", "pad", "expected"),
+    [
+        (None, 1, None, [3, 4, 5, 9, 10]),
+        (None, 1, "edge", [3, 4, 5, 9, 10, 10]),
+        (None, -1, "edge", [2, 2, 3, 4, 8, 8, 9]),
+        (50, 1, None, [4, 10]),
+    ],
+)
+@pytest.mark.parametrize("bag", [True, False])
+def test_a_shift_stays_inside_the_ranges_of_a_decision(bag, rate, shift, pad, expected):
+    class Rows(Topics):
+        streams, steps, control_hz = None, 20, 100
+
+    recording = (Topics if bag else Rows)({"/joints": range(0, 200, 10)})
+    action = {"from": "state", "shift": shift, "pad": pad}
+    decision = Decision(keep=[[2, 6], [8, 11]])
+    episode = read(recording, rate, decision, state="/joints.value", action=action)
+    assert (episode.vectors("action").values[:, 0] / 10).tolist() == expected
+    assert episode.real_actions == len(expected) - bool(pad and shift > 0)
+
+
+@pytest.mark.parametrize("rate", [None, 50])
+def test_a_layouts_own_shift_stays_inside_a_range_but_reaches_the_trailing_row(rate):
+    class Rows(Topics):
+        streams, steps, control_hz = None, 10, 100
+        conventions = Conventions("rows", *["/joints.value"] * 2, action_shift=1, trailing_row=True)
+
+    episode = read(Rows({"/joints": range(11)}), rate, Decision(keep=[[0, 3], [6, None]]))
+    expected = [2, 8, 10] if rate else [1, 2, 7, 8, 9, 10]
+    assert episode.vectors("action").values[:, 0].tolist() == expected
