@@ -32,7 +32,11 @@ def warn_of_unstated_kinds(table: EpisodeTable, action_stride: int) -> None:
         return
     with suppress(RobofeedError):
         episode = table.ref(0).open()
-        unstated = [span.key for span in episode.spans("action") if span.kind is None]
+        recipe = episode.recipe
+        # An action that is the state of a later step is no change, whatever it states.
+        states = {piece.key for piece in recipe.state or ()}
+        later = {piece.key for piece in recipe.action or () if piece.shift} & states
+        unstated = [s.key for s in episode.spans("action") if s.kind is None and s.key not in later]
         if unstated and (action_stride > 1 or episode.timeline.ends is not None):
             _log.warning(
                 "%s: the action '%s' states no `kind`, so it is taken as absolute and the actions "

@@ -212,12 +212,21 @@ class EpisodeReader(EpisodeCameras):
         return str(pieces[0].key) if plain and len(pieces) == 1 else None
 
     def check_order(self, field: Field, usual: Names | None) -> None:
-        """Refuse a field whose columns are in another order than in the other episodes."""
-        if usual and (own := self.names(field)) and is_misordered(usual, own):
+        """Refuse columns in another order than in the other episodes; in a bag, other joints."""
+        if not usual or not (own := self.names(field)):
+            return
+        if is_misordered(usual, own):
             raise self.fault(
                 describe_order(field, "other episodes", usual, "this one", own),
                 reordering_recipe(field, self.only_key(field), usual, own),
             )
+        for column, (ours, theirs) in enumerate(zip(own, usual, strict=False)):
+            if ours != theirs and ours and theirs and self.recording.streams:
+                raise self.fault(
+                    f"column {column} of its {field} is '{ours}', and '{theirs}' in other episodes",
+                    "Pick the `columns` by name in a recipe, or give them `names` there if they "
+                    "are the same joints.",
+                )
 
     def finite_vectors(self, field: Field) -> Vectors:
         """Read the state or the action, and refuse NaN and infinity."""

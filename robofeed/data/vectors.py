@@ -147,7 +147,7 @@ def _read(recording: Recording, recipe: Recipe, key: str) -> Array:
 
 def _transform(recording: Recording, piece: Piece, values: Array, timeline: Timeline) -> Array:
     columns = pick_columns(recording, piece, values.shape[1])
-    if piece.columns is not None:
+    if columns != list(range(values.shape[1])):
         values = values[:, columns]
     for name, numbers in (("scale", piece.scale), ("offset", piece.offset)):
         if numbers is None:

@@ -55,6 +55,10 @@ def recorded_names(recording: Recording, key: str, width: int) -> ColumnNames | 
 def pick_columns(recording: Recording, piece: Piece, width: int) -> list[int]:
     """Give the numbers of a piece's columns in an array of this width."""
     key, picked = piece.key, list[int]()
+    if recording.streams and piece.names and not (piece.columns or piece.rotation or piece.apply):
+        own = recorded_names(recording, key, width)
+        if own and sorted(own.names) == sorted(piece.names):  # A bag's joints go by name.
+            return [own.names.index(name) for name in piece.names]
     known = recorded_names(recording, key, width) if piece.picks_by_name else None
     for column in piece.columns or range(width):
         if isinstance(column, int):

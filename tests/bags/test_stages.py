@@ -10,7 +10,14 @@ import yaml
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from robofeed import DataError, check_dataset, convert_dataset, inspect_dataset, open_dataset
+from robofeed import (
+    DataError,
+    check_dataset,
+    compute_stats,
+    convert_dataset,
+    inspect_dataset,
+    open_dataset,
+)
 from robofeed.inspection import describe, inspect_datasets, write_preview
 from tests.support import bags
 from tests.support.bags import CAMERA, MS, START
@@ -201,3 +208,14 @@ def test_a_store_says_that_it_is_not_split_again(gappy, tmp_path, caplog):
     assert "is not applied" not in caplog.text
     open_dataset(tmp_path / "store", recipe={"episodes": {"gap": 0.1}})
     assert "`episodes` is not applied" in caplog.text
+
+
+def test_the_joints_of_two_bags_are_never_mixed(tmp_path):
+    for name, joints in {"a": "wse", "b": "esw", "c": "wge"}.items():
+        values = ["wseg".index(joint) for joint in joints]
+        bags.write(tmp_path / name, [bags.joints(START + n * MS, values, joints) for n in (0, 9)])
+    recipe = {"state": {"key": "/joint_states.position", "names": [*"wse"]}}
+    named = open_dataset(tmp_path, recipe=recipe)
+    assert named["a"].state[0].tolist() == named["b"].state[0].tolist() == [0, 1, 2]
+    with pytest.raises(DataError, match="column 1 of its state is 'g', and 's' in other"):
+        compute_stats(open_dataset(tmp_path).select(exclude=["b"]), n_workers=1)
