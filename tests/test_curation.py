@@ -8,6 +8,8 @@ import pytest
 import yaml
 
 import robofeed
+from benchmarks.curation.labs import write_lab
+from benchmarks.curation.scoring import Tally
 from robofeed.checks import Finding, cached_findings, check_datasets, run, table_findings
 from robofeed.checks.proposals import is_settled, with_proposal
 from robofeed.checks.stage import CheckRequest, run_checks
@@ -278,3 +280,13 @@ def test_droid_stands_still_where_its_operator_had_let_go(shared_data):
     rests = {f["kind"]: f for f in check(shared_data / "droid_raw")["warnings"] if f["proposal"]}
     assert set(rests) == {"idle_start", "idle_end"}
     assert all(let_go[f["step"] : f["stop"]].mean() > 0.9 for f in rests.values())
+
+
+@pytest.mark.slow
+def test_the_benchmark_counts_misses_and_false_alarms(tmp_path):
+    planted = write_lab(tmp_path / "lab", seed=3, episodes=9, filmed=False)
+    [report] = check_datasets(tmp_path / "lab", n_workers=1)
+    assert len(planted) >= 3 and Tally().add(planted, report) == []
+    assert {finding.kind for finding in Tally().add([], report)} == {f.kind for f in planted}
+    report.findings.clear()
+    assert Tally().add(planted, report) == planted

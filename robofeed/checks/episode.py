@@ -1,8 +1,7 @@
 """Run the checks on one episode, and summarise it for the comparison with others."""
 
 import math
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -12,7 +11,8 @@ import xxhash
 
 from robofeed.checks import values
 from robofeed.checks.curation.footage import Footage, Thumbnails
-from robofeed.checks.curation.movement import FEWEST_STEPS, Signals, measure_movement
+from robofeed.checks.curation.movement import measure_movement
+from robofeed.checks.curation.signals import choose_signals
 from robofeed.checks.findings import Finding, Severity, from_fault
 from robofeed.checks.outline import EpisodeOutline, Motion, Shape
 from robofeed.checks.pixels import check_frames
@@ -34,11 +34,6 @@ STILL_RANGE = 1e-6
 """A column that stays within this never moves."""
 
 _PACKET_TIMES = "packet_times_ms"
-_WIDEST = 128
-_LARGEST = 1e19
-"""Beyond this a value is garbage, which is a `jump`, and its square would overflow."""
-_COMMAND = re.compile("action|command|target|reward", re.I)
-"""Such arrays stand in for a missing state only if there are no others."""
 
 
 def examine(episode: EpisodeReader, *, pixels: bool, verify: bool) -> EpisodeOutline:
@@ -228,28 +223,14 @@ class _EpisodeCheck:
                         self._findings += values.timestamps(key, value)
 
     def _check_movement(self, pixels: bool) -> None:
-        signals, absent = self._signals, self._result.absent
-        fields = {name: key for name, key in self._labels.items() if key in signals}
-        if len(fields) + len(absent) < len(FIELDS):
+        fields = {name: key for name, key in self._labels.items() if key in self._signals}
+        if len(fields) + len(self._result.absent) < len(FIELDS):
             return  # The fault of the state or the action is reported.
-        states = [key for key in signals if not _COMMAND.search(key)]
-        keys = list(fields.values())[:1] or states or list(signals)
-        if not keys or len(self._rows) < FEWEST_STEPS:
-            return
-        if max(np.abs(signal).max() for signal in signals.values()) > _LARGEST:
-            return
-        names = [name for key in keys for name in self._column_names(key, len(keys) > 1)]
-        pose = np.hstack([signals[key] for key in keys])
-        action = signals[fields["action"]][:, :_WIDEST] if len(fields) > 1 else None
-        commanded = "state" not in fields if fields else not states
-        about = keys[0], tuple(names[:_WIDEST]), pose[:, :_WIDEST], commanded, action
-        filmed = pixels and bool(self._recording.cameras)
-        seen = Signals(*about, self._rows, self._cuts)
-        self._result.movement = measure_movement(seen, filmed=filmed)
-
-    def _column_names(self, key: str, among_several: bool) -> Sequence[str]:
-        names, width = self._result.names.get(key, ()), self._signals[key].shape[1]
-        return [f"{key}[{n}]" for n in range(width)] if among_several and not names else names
+        if chosen := choose_signals(
+            self._signals, fields, self._result.names, self._rows, self._cuts
+        ):
+            filmed = pixels and bool(self._recording.cameras)
+            self._result.movement = measure_movement(chosen, filmed=filmed)
 
     def _check_cameras(self, pixels: bool) -> None:
         recording, choices = self._recording, self._episode.recipe.cameras

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from robofeed.checks.curation.series import MAD_TO_SD, TINY, median, smoothed
+from robofeed.checks.curation.signals import FEWEST_STEPS, Signals
 from robofeed.checks.curation.stillness import find_rests
 from robofeed.images.frames import Array
 
-FEWEST_STEPS = 8
 START, END, LOW, HIGH, MEAN, OFFSET = range(6)
 """The rows of `Movement.marks`. OFFSET is the state less the action, where it follows that."""
 
@@ -20,21 +20,6 @@ _TIMED_STEPS = 600
 _THIRD_DIFFERENCE_GAIN = math.sqrt(20)
 _SPARED = 4
 """One wrong value makes this many large third differences. That is a `jump`, and not roughness."""
-
-
-class Signals(NamedTuple):
-    """What shows how a robot moved, with a row for each step that is kept."""
-
-    key: str
-    names: tuple[str, ...]
-    pose: Array
-    """The state, or what stands in for it."""
-    commanded: bool
-    """`pose` is the action, as there is no state."""
-    action: Array | None
-    rows: Array
-    """The recording's row at each step."""
-    cuts: Array
 
 
 class Movement(NamedTuple):
