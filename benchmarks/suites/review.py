@@ -122,9 +122,12 @@ def _jump_seconds(browser: Browser, address: str, dataset: str, tunnel: bool) ->
         page.wait_for_selector("#plot:not(.stale) svg")
         page.fill("#search", f"{dataset}/")
         page.wait_for_selector("#episode:not(.loading) #stage[data-step='0'] canvas")
-        steps = np.random.default_rng(0).permutation(np.arange(1, 300))[:_JUMPS].tolist()
-        shown = "#stage[data-step='{}']:not(.waiting)"
-        return [page.evaluate(_SECONDS_UNTIL, [step, shown.format(step)]) for step in steps]
+        rng, seconds = np.random.default_rng(0), []
+        for step in rng.permutation(np.arange(1, 300))[:_JUMPS].tolist():
+            page.wait_for_timeout(rng.uniform(0, 600))  # So some meet frames being fetched ahead.
+            shown = f"#stage[data-step='{step}']:not(.waiting)"
+            seconds.append(page.evaluate(_SECONDS_UNTIL, [step, shown]))
+        return seconds
 
 
 def _save_seconds(browser: Browser, address: str) -> float:

@@ -22,7 +22,7 @@ from robofeed.review.pictures import Picture, jpeg, sketch
 _MOST_COLUMNS = 256
 _THUMBNAIL_HEIGHT = 108
 _SHARP_HEIGHT = 1080
-_SHARP_QUALITY = 90
+_SHARP_QUALITY = 85
 _REDUCED_QUALITY = 72
 
 

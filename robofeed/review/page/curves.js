@@ -15,7 +15,7 @@ let plotly = null;
 let drawing = 0;
 
 /** Load the library, which is large, once the list is on the screen. */
-export function loadPlotly() {
+function loadPlotly() {
   const src = document.querySelector("meta[name=plotly]").content;
   return (plotly ??= new Promise((onload, onerror) => document.head.append(el("script", { src, onload, onerror })))
     .catch(() => (plotly = null)));
@@ -108,12 +108,13 @@ function trace(into, { low, high }, lane, { values, offset }, pixels) {
 
 async function draw() {
   const turn = ++drawing;
+  if (!lanes.length) return;
   const laneHeight = clamp(Math.floor($("curves").clientHeight / lanes.length), ...LANE_HEIGHTS);
   $("curves").style.setProperty("--lane", `${laneHeight}px`);
   await loadPlotly();
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))); // Pictures first.
   const width = $("canvas").clientWidth;
-  if (turn !== drawing || !window.Plotly || !lanes.length || !width) return;
+  if (turn !== drawing || !window.Plotly || !width) return;
   const colour = (role) => getComputedStyle($("legend").querySelector(`.${role}`) ?? $("legend")).color;
   const traces = Object.entries({ action: 1.2, state: 1.4, twin: 1.2 }).map(([role, thickness]) => {
     const line = { color: colour(role), width: thickness, dash: role === "twin" ? "3px,3px" : "solid" };

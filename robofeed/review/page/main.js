@@ -3,8 +3,9 @@
 import "./commands.js";
 import { isOpen } from "./decisions.js";
 import { totals } from "./dialogs.js";
-import { $, counted, duration, el, fill, number } from "./dom.js";
+import { $, counted, duration, el, fill, number, toast } from "./dom.js";
 import { fullName } from "./list.js";
+import { player } from "./player.js";
 import { on, refresh, show, start, store } from "./store.js";
 
 const address = (episode) => `#${new URLSearchParams({ episode: fullName(episode) })}`.replaceAll("%2F", "/");
@@ -20,10 +21,17 @@ on("current", () => {
   addressTimer = setTimeout(() => store.current && history.replaceState(null, "", address(store.current)), 200);
 });
 
+/** The episode that the page chose itself. Until the person acts, a worse one may replace it. */
+let offered = null;
+
 on("episodes", () => {
   $("title").textContent = store.title;
   document.title = `${store.title} · robofeed review`;
-  if (!store.current) show(addressed() ?? store.shown.find(({ decision }) => isOpen(decision)) ?? store.shown[0]);
+  const worst = store.shown.find(({ decision }) => isOpen(decision)) ?? store.shown[0];
+  if (!store.current) return show(addressed() ?? (offered = worst));
+  const flagged = store.episodes.filter(({ findings }) => findings.length).length;
+  toast(`The check has flagged ${counted(flagged, "episode")}, and the list is sorted again.`);
+  if (store.current === offered && !store.done.length && !player.step) show((offered = worst));
 });
 
 on("decisions", () => {

@@ -9,6 +9,7 @@ const MOST_FRAMES_A_SECOND = 20;
 const ASSUMED_HZ = 30;
 const RUNS_AHEAD = 30;
 const RUNS_AT_ONCE = 2;
+const SETTLE_MS = 300;
 const RETRY_MS = 2000;
 const GAP = 6;
 
@@ -22,6 +23,7 @@ let upcoming = null;
 let position = 0;
 let drawn = [];
 let runs = 0;
+let settling = 0;
 let enlarged = false;
 let [drawing, sharpening] = [false, false];
 let leaving = new AbortController();
@@ -32,8 +34,8 @@ const has = (step) => strips.every(({ footage }) => footage.at(step));
 
 /** Show these strips. Each is `{footage, cameras: [{label, width, height}], twin}`. */
 export function mount(given) {
-  leaving.abort();
-  leaving = new AbortController();
+  abandonRuns();
+  settle(0);
   drawn = [];
   delete $("stage").dataset.step;
   strips = given.map((strip) => ({ ...strip, figures: strip.cameras.map((c) => figure(c, strip.twin)) }));
@@ -86,9 +88,25 @@ export function prepare(footage, hz) {
 }
 
 export function seek(step) {
+  const before = player.step;
   player.playing = false;
   player.step = position = clamp(Math.round(step), 0, Math.max(0, player.steps - 1));
+  if (Math.abs(player.step - before) > RUN) { // A jump gets all of a slow link, as may the next.
+    abandonRuns();
+    settle(SETTLE_MS);
+  }
   update();
+}
+
+function abandonRuns() {
+  leaving.abort();
+  leaving = new AbortController();
+}
+
+/** Fetch nothing ahead for so long, unless the episode plays. */
+function settle(milliseconds) {
+  clearTimeout(settling);
+  settling = milliseconds && setTimeout(() => (settle(0), fetchAhead()), milliseconds);
 }
 
 export function play(playing) {
@@ -201,9 +219,9 @@ function* wantedRuns() {
 }
 
 function fetchAhead() {
-  if (sharpening && !player.playing) return; // The step that is asked for has the network first.
+  if ((sharpening || settling) && !player.playing) return; // The step that is asked for comes first.
   for (const [footage, start, stride] of wantedRuns()) {
-    if (runs >= RUNS_AT_ONCE) return;
+    if (runs >= (player.playing ? RUNS_AT_ONCE : 1)) return;
     if (!footage.lacks(start, stride)) continue;
     runs += 1;
     footage.fetchRun(start, stride, leaving.signal).then(() => {
