@@ -29,6 +29,8 @@ SKEW_SECONDS = 0.25
 
 _LOST_SHARE = 0.1
 """Losing this share of the steps to a topic that starts late or ends early is worth a warning."""
+_LEAP, _FEWEST_LEAPS = 0.1, 5
+"""No joint moves this far, in radians or metres, and back within two messages so many times."""
 
 Clock = dict[str, Any]
 """`ClockInfo` as JSON."""
@@ -44,13 +46,15 @@ def check_streams(episode: EpisodeReader) -> tuple[list[Finding], Clock | None]:
     except DataError:
         return findings, None  # Building the timeline reports it.
     assert alignment is not None and clock is not None
+    if alignment.provisional:
+        return findings, asdict(clock)
     wanted = np.ones(len(alignment.ticks), bool)
     if episode.decision and episode.decision.keep:  # What it leaves out is not reported.
         wanted[:] = False
         for start, stop in episode.decision.keep:
             wanted[start:stop] = True
     findings += [*_stale(alignment, wanted), *_dropped(episode, alignment, wanted)]
-    findings += _clocks(episode, alignment)
+    findings += [*_clocks(episode, alignment), *_rivals(episode, alignment)]
     return findings, asdict(clock)
 
 
@@ -134,6 +138,26 @@ def _dropped(episode: EpisodeReader, alignment: Alignment, wanted: Array) -> Ite
                 f"{counted(len(gaps), 'gap')}, at {numbered('step', steps.tolist())}"
             )
             yield _finding("dropped_messages", message, topic, steps, min(0.05 + 3 * share, 0.6))
+
+
+def _rivals(episode: EpisodeReader, alignment: Alignment) -> Iterator[Finding]:
+    """Find two nodes that publish the same joints. The steps alone may show only one of them."""
+    recording = episode.recording
+    for track in alignment.tracks:
+        key = f"{track.topic}.position"
+        if not (recording.has_array(key) and (known := recording.column_names(key))):
+            continue
+        values = recording.array(key)[track.rows].astype(np.float64, copy=False)
+        with np.errstate(invalid="ignore"):
+            away, back = np.abs(values[1:-1] - values[:-2]), np.abs(values[2:] - values[:-2])
+            counts = ((away > _LEAP) & (back < away / 10)).sum(axis=0)
+        if values.ndim == 2 and counts.max() >= max(_FEWEST_LEAPS, len(values) / 200):
+            message = (
+                f"'{known.names[counts.argmax()]}' leaps away and back in {counts.max():,} of "
+                f"{len(values):,} messages on '{track.topic}', as if two nodes publish it"
+            )
+            fix = "Record again with one publisher. The other is often `joint_state_publisher`."
+            yield Finding("warning", "jump", message, key, fix=fix, score=0.8)
 
 
 def _clocks(episode: EpisodeReader, alignment: Alignment) -> Iterator[Finding]:

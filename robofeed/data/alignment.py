@@ -44,7 +44,9 @@ class Alignment:
         self._settings = settings = recipe.clock or Clock()
         self.method = settings.method
         clock_topic = [self._known(settings.topic)] if settings.topic else []
-        if not (uses or clock_topic):  # It has steps even before a recipe names a state.
+        self.provisional = not (uses or clock_topic)
+        """No topic is in use, so the fullest gives the steps until a recipe names a state."""
+        if self.provisional:
             uses = [Use(max(recording.streams, key=lambda t: len(recording.streams[t].log)))]
         topics = dict.fromkeys([*(self.topic(use.key) for use in uses), *clock_topic])
         self._streams = streams = {topic: recording.streams[topic] for topic in topics}

@@ -192,7 +192,7 @@ def test_the_recipe_gives_the_action_in_the_order_of_the_state(tmp_path):
 
 
 def test_a_bag_of_commands_alone_is_sound_and_needs_a_recipe(tmp_path):
-    messages = [bags.command(START + n * 20 * MS, [n]) for n in range(12)]
+    messages = [bags.command(START + n * 20 * MS, [n]) for n in (*range(11), 90)]
     bag = bags.write(tmp_path / "run", messages)
     record, found = checked(bag)
     assert not found and "no episode has a conventional state" in str(record["warnings"])
@@ -219,3 +219,13 @@ def test_the_joints_of_two_bags_are_never_mixed(tmp_path):
     assert named["a"].state[0].tolist() == named["b"].state[0].tolist() == [0, 1, 2]
     with pytest.raises(DataError, match="column 1 of its state is 'g', and 's' in other"):
         compute_stats(open_dataset(tmp_path).select(exclude=["b"]), n_workers=1)
+
+
+def test_check_notices_a_second_publisher_of_the_same_joints(tmp_path):
+    def leaps(name, messages):
+        record, _ = checked(bags.write(tmp_path / name, messages))
+        return [f["message"] for f in record["warnings"] if "two nodes" in f["message"]]
+
+    zeros = [bags.joints(START + (n * 100 + 1) * MS, [0, 0, 0]) for n in range(10)]
+    assert not leaps("one", bags.episode(10, seed=1))
+    assert "'shoulder' leaps away" in leaps("two", bags.episode(10, seed=1) + zeros)[0]
