@@ -158,6 +158,12 @@ def _column_orders(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:
                 message = describe_order(key, "most episodes", usual[key], "this one", names)
                 fix = "Pick the `columns` by name in a recipe."
                 yield seen.place(Finding("error", "column_order", message, key, fix=fix))
+            elif seen.outline.clock:  # A bag's messages choose their own joints.
+                pairs = zip(names, usual.get(key, ()), strict=False)
+                if odd := next((pair for pair in pairs if pair[0] != pair[1]), None):
+                    message = f"it has the column '{odd[0]}' where most episodes have '{odd[1]}'"
+                    fix = "Pick the `columns` by name in a recipe, or give them `names` there."
+                    yield seen.place(Finding("error", "column_order", message, key, fix=fix))
 
 
 def _still_columns(episodes: Sequence[CheckedEpisode]) -> Iterator[Finding]:

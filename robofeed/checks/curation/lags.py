@@ -69,6 +69,7 @@ def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterato
     for at, (episode, lag) in enumerate(zip(episodes, lags.tolist(), strict=True)):
         gain, steps = gains[at], lengths[at]
         needed = _LEAST_GAIN * (min(1, _BRISK_STEPS / steps) + 10 * abs(lag - usual) / steps)
+        needed *= 1.5 if abs(lag - usual) == SHORTEST else 1  # Chance often gives so much.
         own = (
             matched[at]
             and abs(lag - usual) >= max(SHORTEST, steps / 160, 2.5 * scatter)

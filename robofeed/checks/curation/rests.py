@@ -25,18 +25,17 @@ _WORDS: dict[Kind, str] = {
 
 
 def find_idling(peers: Peers, jerky: Collection[str | None]) -> Iterator[Finding]:
-    """In a `jerky` episode, slow movement hides in the noise, so only long rests count."""
+    """In a `jerky` episode, slow movement hides in the noise, so it is passed over."""
     longest = {kind: np.zeros(len(peers)) for kind in _WORDS}
     for number, episode in enumerate(peers.episodes):
         for kind, _, _, steps in _rests(episode):
             longest[kind][number] = max(longest[kind][number], steps / peers.second(episode))
     limits = {kind: _limit(seconds) for kind, seconds in longest.items()}
     share = SHORTEST_SHARE * float(median(peers.stack("moving")))
-    for episode in peers.episodes:
+    for episode in (episode for episode in peers.episodes if episode.id not in jerky):
         second = peers.second(episode)
         for kind, start, stop, steps in _rests(episode):
-            seconds = ALWAYS_SECONDS if episode.id in jerky else limits[kind]
-            if steps >= max(seconds * second, min(max(share, SHORTEST_STEPS), 1.1 * second)):
+            if steps >= max(limits[kind] * second, min(max(share, SHORTEST_STEPS), 1.1 * second)):
                 yield _finding(episode, kind, start, stop, steps, second)
 
 

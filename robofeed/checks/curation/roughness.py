@@ -52,9 +52,8 @@ def find_jerky(peers: Peers) -> Iterator[Finding]:
                 f"at steps {start}–{stop - 1}"
             )
             score = ranked(excess[field, at] ** 2, 0.4, 0.8)
-            yield episode.finding(
-                "jerky", message, score, step=start, stop=stop, proposal={"drop": True}
-            )
+            place = {"step": start, "stop": stop, "key": None if field else episode.movement.key}
+            yield episode.finding("jerky", message, score, proposal={"drop": True}, **place)
 
 
 def _wide(width: int, reach: Array) -> Array:

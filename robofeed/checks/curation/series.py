@@ -41,6 +41,11 @@ def runs(mask: Array) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
+def figure(value: float | Array) -> str:
+    """Write three significant digits, or a whole number in full."""
+    return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
 def ranked(excess: float, least: float, most: float) -> float:
     """Turn a multiple of a rule's threshold into a score: `least` at 1, and rising to `most`."""
     return round(float(least + (most - least) * (1 - 1 / max(excess, 1))), 3)

@@ -9,7 +9,7 @@ import numpy as np
 from robofeed.checks.curation.changepoints import SHORTEST_RUN, best_split, segment
 from robofeed.checks.curation.movement import END, HIGH, LOW, MEAN, OFFSET, START
 from robofeed.checks.curation.peers import Demonstration, Peers, number_tasks
-from robofeed.checks.curation.series import TINY, median, robust_sd
+from robofeed.checks.curation.series import TINY, figure, median, robust_sd
 from robofeed.checks.findings import Finding
 from robofeed.images.frames import Array
 
@@ -71,11 +71,12 @@ def _undo(marks: Array, first: slice, run: slice, zero: float | None) -> str:
     if zero is not None:
         marks[run, _POSES] -= zero
         more = "more" if zero > 0 else "less"
-        return f"reads {abs(zero):.3g} {more} than before, as if its zero had moved"
+        return f"reads {figure(abs(zero))} {more} than before, as if its zero had moved"
     (low, high), (new_low, new_high) = (median(marks[r][:, [LOW, HIGH]]) for r in (first, run))
     stretch = (high - low) / (new_high - new_low + TINY)
     marks[run, _POSES] = low + (marks[run, _POSES] - new_low) * stretch
-    return f"spans {new_low:.3g} to {new_high:.3g}, where it spanned {low:.3g} to {high:.3g}"
+    now, then = (f"{figure(a)} to {figure(b)}" for a, b in ((new_low, new_high), (low, high)))
+    return f"spans {now}, where it spanned {then}"
 
 
 class _Series:
@@ -152,7 +153,12 @@ class _Series:
         fits = misfit[_POSES].max() <= 0 or (lead == OFFSET and spread[OFFSET] < 0.02)
         # An alarm names many episodes, so a small change must be surer than a large one.
         least = _LEAST_ZERO * (1 if certainty[lead] > 1.5 else 2.5)
-        return _Change(certainty[lead], zero) if fits and abs(zero) > least else None
+        if fits and abs(zero) > least:
+            return _Change(certainty[lead], zero)
+        # A gripper that seldom dwells is known only by this: one extreme moves, the other stays.
+        moved, stays = sorted([LOW, HIGH], key=lambda mark: -abs(steps[mark]))
+        clear = abs(steps[moved]) > max(2 * _LEAST_RANGE, 4 * abs(steps[stays]))
+        return _Change(certainty[moved] / 1.3, None) if clear else None
 
 
 def _step(values: Array, tasks: Array, at: int) -> tuple[Array, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from robofeed.checks.curation.movement import END, HIGH, LOW
 from robofeed.checks.curation.peers import Peers
-from robofeed.checks.curation.series import median, ranked
+from robofeed.checks.curation.series import figure, median, ranked
 from robofeed.checks.findings import Finding
 from robofeed.images.frames import Array
 
@@ -104,9 +104,8 @@ def _endings(marks: Array, peers: Peers) -> Iterator[_Evidence]:
     for at in np.flatnonzero((times > needed) & (away.max(axis=1) > _LEAST_DEPARTURE)).tolist():
         column = columns[(np.abs(points[at]) * (away[at] > _LEAST_DEPARTURE)).argmax()]
         own, usual = marks[at, END, column], median(marks[:, END, column])
-        words = (
-            f"it ends elsewhere, with {peers.name([column])} at {own:.3g} and not near {usual:.3g}"
-        )
+        where = f"{peers.name([column])} at {figure(own)} and not near {figure(usual)}"
+        words = f"it ends elsewhere, with {where}"
         yield _Evidence(at, times[at] / needed, words)
 
 
@@ -137,7 +136,7 @@ def _extremes(marks: Array, peers: Peers, astray: set[int]) -> Iterator[_Evidenc
             continue
         column, row = int(columns[place]), (LOW, HIGH, END)[mark]
         own, usual = marks[at, row, column], median(marks[:, row, column])
-        what = ("lowest", "highest", "last")[mark]
-        words = f"the {what} value of {peers.name([column])} is {own:.3g}, and not near {usual:.3g}"
+        what = f"the {('lowest', 'highest', 'last')[mark]} value of {peers.name([column])}"
+        words = f"{what} is {figure(own)}, and not near {figure(usual)}"
         hint = ", as when a grasp is missed" if gripper[place] and row != END else ""
         yield _Evidence(at, float(excess[at, mark, place]), words + hint)
