@@ -75,7 +75,7 @@ if __name__ == "__main__":
         prog="python -m benchmarks.curation.pusht", description=__doc__
     )
     parser.add_argument("source", type=Path, help="Diffusion Policy's Push-T replay buffer")
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--steps", type=int, default=5000, help="of training")
     parser.add_argument("--rollouts", type=int, default=50, help="for each policy")
     options = parser.parse_args()

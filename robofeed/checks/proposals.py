@@ -96,6 +96,12 @@ def write_proposals(
     drops = sum(bool(decision.drop) for decision in proposed.values())
     added = counted(len(changes), "decision")
     _log.info("%s: added %s to %s; %d of them drop an episode.", table.name, added, file, drops)
+    suggested = {finding.episode for finding in checked.findings if finding.proposal}
+    if any(each.entries for each in files) and (
+        left := sorted(map(str, suggested - {*chosen.ids()}))
+    ):
+        message = "%s: proposed nothing for %s, such as %s, where earlier decisions stand."
+        _log.info(message, table.name, counted(len(left), "other episode"), left[0])
 
 
 def _stamp(episode: EpisodeReader, decision: Decision) -> Decision:

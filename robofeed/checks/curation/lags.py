@@ -23,6 +23,8 @@ _WIDEST = 48
 _POSE_FLOOR = 0.003
 _LEAST_MATCHES = 0.4, 0.75
 """By speed, and by pose."""
+_CLOSE_MATCH = 0.85
+"""Below this the models fit the camera only roughly, and a lag needs far more gain."""
 _CHANCE_MATCH = 3.2
 """Over the root of a clip's steps: what its best lag can reach by chance."""
 _LEAST_GAIN = 0.2
@@ -70,6 +72,7 @@ def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterato
         gain, steps = gains[at], lengths[at]
         needed = _LEAST_GAIN * (min(1, _BRISK_STEPS / steps) + 10 * abs(lag - usual) / steps)
         needed *= 1.5 if abs(lag - usual) == SHORTEST else 1  # Chance often gives so much.
+        needed *= 1 if max(own[at, LONGEST + lag] for own in matches) > _CLOSE_MATCH else 3
         own = (
             matched[at]
             and abs(lag - usual) >= max(SHORTEST, steps / 160, 2.5 * scatter)
