@@ -67,7 +67,8 @@ def run(bench: Bench) -> Iterator[Row]:
                 for _ in range(_TURNS):
                     with _page(browser, tunnel) as page:
                         lists.append(_list_seconds(page, address))
-                yield Row(f"from the address to the list, nothing cached{link}", "s", min(lists), at_most=2)
+                job = f"from the address to the list, nothing cached{link}"
+                yield Row(job, "s", min(lists), at_most=2)
                 for name in ("jpeg", "video"):
                     jumps = _jump_seconds(browser, address, name, tunnel)
                     job = f"a step of three 480×640 cameras, {name}{link}"
