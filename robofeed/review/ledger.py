@@ -93,16 +93,15 @@ class Ledger:
                     )
                 standing = self._standings.get(number, Standing())
                 name = standing.name or full_name(dataset.table, id)
-                entry = self._entry(number, standing.shared, new or {}, f"{file}, '{name}'")
+                entry = self._entry(number, standing, new or {}, f"{file}, '{name}'")
                 changes.setdefault(file, {})[name] = standing.own, entry
             for file, own in changes.items():
                 edit_decisions(file, own)
 
-    def _entry(
-        self, number: int, shared: Decision | None, new: Content, where: str
-    ) -> Decision | None:
+    def _entry(self, number: int, standing: Standing, new: Content, where: str) -> Decision | None:
         """Give the entry that, on top of what the episode shares with others, decides `new`."""
         wanted = _unstamped(check_settings(Decision, _without(new, ["stale"]), where))
+        shared = standing.shared
         given = _unstamped(shared) if shared else {}
         own = Decision(**{key: value for key, value in wanted.items() if given.get(key) != value})
         result = _unstamped(shared.under(own) if shared else own)
@@ -115,7 +114,11 @@ class Ledger:
         if not own.content():
             return None
         now = self._stamps.get(number, Decision())
-        stamp = {"digest": now.digest, "clock": now.clock if own.changes_length else None}
+        typed = standing.own and not standing.own.digest  # A person's entry gains no digest.
+        stamp = {
+            "digest": None if typed else now.digest,
+            "clock": now.clock if own.changes_length else None,
+        }
         return check_settings(Decision, own.content() | (new.get("stale") or _given(stamp)), where)
 
     def _content(self, number: int) -> Content | None:

@@ -195,6 +195,10 @@ def test_every_decision_is_made_by_keyboard_and_obeyed(page, client, recordings)
 
 def test_the_worst_comes_first_beside_its_twin_and_its_proposal_is_accepted(page, client):
     page.get_by_label("Sort").select_option("Worst first")
+    worst = sorted(client.get("episodes")["episodes"], key=lambda episode: -episode["score"])
+    assert worst[0]["score"] > worst[-1]["score"] and worst[-1]["id"] != "e3.hdf5"
+    expect(page.locator(".row .name")).to_have_text([episode["id"] for episode in worst])
+    page.get_by_label("Filter by finding").select_option("duplicate")
     opened(page, "e3.hdf5")
     expect(page.locator("#marks")).to_contain_text("duplicate")
     expect(page.locator("figure.twin")).to_have_count(2)
@@ -226,6 +230,10 @@ def test_the_mouse_trims_and_cuts_and_another_tabs_edit_is_shown(page, client):
     page.get_by_role("button", name="Cut").click()
     assert saved(page, client) == {"e1.hdf5": {"keep": [[5, 10], [15, 30]]}}
     mouse.dblclick(*at(12.5))
+    assert saved(page, client) == {"e1.hdf5": {"keep": [[5, 30]]}}
+    client.edit((1, {"keep": [[5, 30]]}, {"keep": [[5, 5000]]}))
+    expect(page.locator(".row.current")).to_contain_text("wrong range")
+    page.get_by_role("button", name="End it at the last step").click()
     assert saved(page, client) == {"e1.hdf5": {"keep": [[5, 30]]}}
     client.edit((1, {"keep": [[5, 30]]}, {"drop": True, "note": f"{PROPOSED}unusual"}))
     expect(page.locator(".row.current")).to_contain_text("proposed")

@@ -124,6 +124,7 @@ def test_an_edit_keeps_comments_and_never_overwrites_another(towel, file):
         edit = (0, {"note": "wobbly"}, {"note": "wobbly", "drop": True})
         assert client.edit(edit).is_success and client.edit(edit).is_success  # It may come twice.
         assert client.saved() == {"episode_0.hdf5": edit[2]}
+        assert "digest" not in file.read_text()
         assert "# Checked by eye." in file.read_text() and "# Ask." in file.read_text()
 
         file.write_text(text := file.read_text() + "  episode_1.hdf5: {tags: [night]}\n")

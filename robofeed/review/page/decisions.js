@@ -24,6 +24,10 @@ export function gaps(ranges, steps) {
 export const ranges = (decision, steps) =>
   intersect((decision?.keep ?? [[0, null]]).map(([start, stop]) => [start, stop ?? steps]), [[0, steps]]);
 
+/** Tell whether a typed `keep` runs past the recording's end, which other commands refuse. */
+export const overruns = ({ decision, steps }) =>
+  Boolean(steps && !decision?.drop && decision?.keep?.some(([start, stop]) => start >= steps || stop > steps));
+
 /** Give the ranges that remain. A lag loses the steps for which the recording has no frame. */
 export function remaining(decision, steps) {
   const lags = Object.values(decision?.lag ?? {});

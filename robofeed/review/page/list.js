@@ -1,7 +1,7 @@
 // The list of episodes: filters, order and selection. Only the rows in view are in the page.
 
 import { pictures } from "./api.js";
-import { remaining, taskOf, total, verdict } from "./decisions.js";
+import { overruns, remaining, taskOf, total, verdict } from "./decisions.js";
 import { $, Recent, clamp, counted, duration, el, fill, number, words } from "./dom.js";
 import { emit, on, show, store } from "./store.js";
 
@@ -9,7 +9,7 @@ const ROW_HEIGHT = 68;
 const THUMBNAILS_A_REQUEST = 12;
 const MOST_CHOICES = 300;
 
-const urgency = ({ score, decision }) => (decision?.stale ? 2 : score);
+const urgency = (episode) => (episode.decision?.stale || overruns(episode) ? 2 : episode.score);
 
 const ORDERS = {
   "Worst first": (a, b) => urgency(b) - urgency(a),
@@ -141,6 +141,7 @@ function row(episode, position) {
     el("span.task", { title: taskOf(episode) }, taskOf(episode)),
     el("p", {},
       el("span.chips", {},
+        overruns(episode) && el("span.chip.error", {}, "wrong range"),
         [...kinds].map(([kind, severity]) => el(`span.chip.${severity}`, {}, words(kind))),
         episode.decision?.tags?.map((tag) => el("span.chip", {}, `#${tag}`))),
       state !== "undecided" && el(`span.verdict.${state}`, {}, state)),

@@ -38,7 +38,7 @@ on("decisions", () => {
   const sum = totals(store.episodes);
   const time = sum.seconds ? ` · ${duration(sum.seconds)}` : "";
   const steps = store.checking ? "" : ` · ${counted(sum.keptSteps, "step")}${time}`;
-  fill($("remaining"), `${number(sum.kept)} of ${counted(sum.episodes, "episode")} remain${steps}`, el("kbd", {}, "S"));
+  fill($("remaining"), `${number(sum.kept)} of ${counted(sum.episodes, "episode")} remain${sum.episodes === 1 ? "s" : ""}${steps}`, el("kbd", {}, "S"));
   const decided = sum.episodes - sum.undecided;
   $("progress").querySelector("i").style.width = `${(100 * decided) / sum.episodes}%`;
   $("decided").textContent = `${number(decided)} decided`;
@@ -48,8 +48,8 @@ on("status", () => {
   const { checking, problem, unsaved, files } = store;
   $("checking").textContent = checking ?? "";
   const saved = store.done.length || store.undone.length ? "Saved in" : "Saves to";
-  $("saving").textContent = unsaved ? `Saving ${counted(unsaved, "edit")}…` : `${saved} ${files.map((file) => file.split("/").pop()).join(", ")}`;
-  Object.assign($("saving"), { title: files.join("\n"), className: unsaved ? "busy" : "" });
+  $("saving").textContent = unsaved ? `Saving ${counted(unsaved, "edit")}…` : problem ? "Cannot save" : `${saved} ${files.map((file) => file.split("/").pop()).join(", ")}`;
+  Object.assign($("saving"), { title: files.join("\n"), className: unsaved || problem ? "busy" : "" });
   Object.assign($("banner"), { textContent: problem, hidden: !problem });
 });
 

@@ -1,6 +1,6 @@
 // The panel beside the curves: the open episode's findings with their proposals, and its decision.
 
-import { accept, describe, isAccepted, ranges, remaining, spell, spellCameras, spellLag, total, verdict } from "./decisions.js";
+import { accept, describe, isAccepted, overruns, ranges, remaining, spell, spellCameras, spellLag, total, verdict, withRanges } from "./decisions.js";
 import { $, counted, el, fill, number, words } from "./dom.js";
 import { compare, mountCameras, opened } from "./episode.js";
 import { seek } from "./player.js";
@@ -51,6 +51,9 @@ function decisionRows(episode) {
       decision?.drop && verdict(decision) !== "dropped" && " drop",
       left > 0 && left < steps && el("span.soft", {}, ` ${number(left)} of ${counted(steps, "step")}`)],
     why: decision?.stale && ["The recording or its clock has changed since. Keep or drop it to confirm this decision, or clear it."],
+    error: overruns(episode) && [
+      el("b.wrong", {}, `Its \`keep\` runs past its ${counted(steps, "step")}, so other commands refuse it. `),
+      link("End it at the last step", () => edit("Ended at the last step", [episode], (d) => withRanges(d, steps, ranges(d, steps))))],
     steps: keep && [spell(ranges(decision, steps)), remove("keep")],
     task: instruction && [instruction, remove("instruction")],
     cameras: cameras && [spellCameras(cameras), remove("cameras")],
