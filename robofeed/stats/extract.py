@@ -137,7 +137,10 @@ def choose_series(table: EpisodeTable, options: Options, settings: SampleSetting
         arrays += [key for recording in probes for key in _numeric_keys(recording)]
     chosen = tuple(field for field in FIELDS if field in present)
     if not chosen and not arrays:
-        raise DataError(f"{table.path}: there is no numeric array.", fix="Check the path.")
+        raise DataError(
+            f"{table.path}: there is no numeric array with a row for each step.",
+            fix="See its keys with `robofeed inspect`, and name a `state` in a recipe.",
+        )
     keys = tuple(sorted(set(arrays)))
     names: dict[str, Names] = {}
     # A list of episodes may come from several datasets, of which only some have names.

@@ -2,12 +2,13 @@
 
 import json
 import logging
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from robofeed import Loader, Samples, load_profile
+from robofeed import DataError, Loader, Samples, load_profile
 from robofeed.errors import UsageError
 from robofeed.feed.buffer import folder, recordings
 from robofeed.feed.buffer.manifest import Manifest
@@ -234,9 +235,10 @@ def test_a_running_refill_follows_the_decisions_once_no_one_draws(lab, monkeypat
             eventually(lambda: "the buffer is in use" in caplog.text)
             assert {sample.instruction for _, sample in islice(samples, 40)} == {"Old."}
         eventually(lambda: "made anew" in caplog.text)
-        eventually(lambda: (profile.buffer_folder / "buffer.json").exists() and is_new(profile))
+        eventually(lambda: is_new(profile))
         assert {sample.instruction for _, sample in draw(profile, 40)} == {"New."}
 
 
 def is_new(profile):
-    return not Manifest.read(profile.buffer_folder).mismatch(profile)
+    with suppress(DataError):  # There is no manifest while the buffer is made anew.
+        return not Manifest.read(profile.buffer_folder).mismatch(profile)

@@ -223,7 +223,7 @@ def test_an_episode_too_large_for_rlds(source, tmp_path, monkeypatch):
 @pytest.mark.parametrize("to", TARGETS)
 def test_a_write_that_the_disk_refuses_is_a_plain_error(source, tmp_path, to):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200 if to == "zarr" else 20_000, limits[1]))
     try:
         with pytest.raises(RobofeedError, match=r"out: File too large"):
             run(source, tmp_path / "out", to)
