@@ -25,7 +25,8 @@ def test_the_public_droid_episode(shared_data):
     assert_allclose(episode.state.mean(0), reference["state_mean"])
     assert_allclose(episode.action.mean(0), reference["action_mean"])
     (checked,) = check_dataset(shared_data / "droid_raw", n_workers=1)["datasets"]
-    assert checked["errors"] == checked["warnings"] == []
+    assert not checked["errors"]
+    assert [finding["kind"] for finding in checked["warnings"]] == ["idle_start", "idle_end"]
 
 
 @pytest.mark.parametrize("missing", [0, 1])

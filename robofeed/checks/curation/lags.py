@@ -109,7 +109,7 @@ def _time(episodes: list[Demonstration], name: str, columns: Array, scale: Array
         lags = _clear_lags(misfits, usual)
     if every > 1:
         speeds = np.array([by_speed.match(clip(episode), 0) for episode in episodes])
-    if len(fitted) < FEWEST_PEERS - 1:
+    if len(fitted) < FEWEST_PEERS:
         return _Timing([speeds], _misfit(speeds), usual, shared)
     by_pose = PoseModel(fitted, lags)
     poses = np.array([by_pose.match(own, n) for n, own in enumerate(fitted)])

@@ -13,8 +13,8 @@ from robofeed.checks.curation.shifts import shift_findings
 from robofeed.checks.findings import Finding
 from robofeed.images.frames import Array
 
-_LEAST_MOVE = 0.012
-"""Of the picture's width or height."""
+_LEAST_MOVE, _LEAST_DOUBTFUL_MOVE = 0.012, 0.03
+"""Of the picture's size. The second holds for a view that varies anyway, or that changes again."""
 _LEAST_CHANGE = 0.04
 """Of the edges' energy."""
 _EXPLAINED = 0.45
@@ -69,8 +69,10 @@ def _describe(edges: Array, tasks: Array, fixed: bool, before: slice, after: sli
     (right, down), most, residue = _register(one, other, steady)
     explained = 1 - residue / np.average(np.square(other - one), weights=steady)
     same_task = (np.isin(tasks[after], tasks[before]) & (tasks[after] > 0)).mean() > 0.3
+    doubtful = not fixed or within.mean() > 0.1 * energy or after.stop < len(edges)
+    least = _LEAST_DOUBTFUL_MOVE if doubtful else _LEAST_MOVE
     # A wrist camera's first view goes with the starting pose, which another task may change.
-    if explained > _EXPLAINED and most > _LEAST_MOVE * SIDE and (fixed or same_task):
+    if explained > _EXPLAINED and most > least * SIDE and (fixed or same_task):
         if max(abs(right), abs(down)) < most / 2:
             return f"has turned or zoomed: its picture moves by up to {most / SIDE:.0%} of its size"
         across = f"{abs(right) / SIDE:.0%} of its width to the {'right' if right > 0 else 'left'}"
