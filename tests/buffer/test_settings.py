@@ -227,6 +227,7 @@ def test_a_runs_copy_of_its_profile_fits_the_same_buffer(lab):
 def test_a_running_refill_follows_the_decisions_once_no_one_draws(lab, monkeypatch, caplog):
     monkeypatch.setattr(recordings, "LOOK_SECONDS", 0.05)
     monkeypatch.setattr(logging.getLogger("robofeed"), "propagate", True)
+    caplog.set_level(logging.INFO, "robofeed")
     name = decide(lab, {"*": {"instruction": "Old."}})
     profile = make_profile(lab, buffer={"timeout": 100}, decisions=name)
     with refilling(profile):
