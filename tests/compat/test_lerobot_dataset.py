@@ -76,7 +76,7 @@ def test_a_lerobot_dataset_keeps_its_columns_in_lerobots_types(tmp_path, version
 
 def test_aloha_files_give_items_in_order_and_pickle(towel, caplog):
     folder, arrays = towel
-    dataset = pickle.loads(pickle.dumps(LeRobotDataset(folder, {HIGH: [-2 / 30, 0]})))
+    dataset = pickle.loads(pickle.dumps(LeRobotDataset(folder, {HIGH: [-2 / 30, 0]})))  # noqa: S301
     assert "records no rate" in caplog.text
     assert list(dataset.features)[:3] == [STATE, "action", HIGH]
     states = np.concatenate([episode["observations/qpos"] for episode in arrays])
