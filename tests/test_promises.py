@@ -72,6 +72,7 @@ def deployments():
         flow = getattr(import_module(module), name)
         yield f"deployment {flow.name}/{described['name']}"
         yield from (f"flow {flow.name}({parameter})" for parameter in flow.parameters.properties)
+        yield from signature_names(f"{module}.{name}", flow.fn)
 
 
 def public_names():
