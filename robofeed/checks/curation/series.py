@@ -43,7 +43,7 @@ def runs(mask: Array) -> list[tuple[int, int]]:
 
 def figure(value: float | Array) -> str:
     """Write three significant digits, or a whole number in full."""
-    return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return f"{value:.0f}" if 100 <= abs(float(value)) < 1e9 else f"{value:.3g}"
 
 
 def ranked(excess: float, least: float, most: float) -> float:
