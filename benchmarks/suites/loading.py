@@ -69,11 +69,12 @@ def _video(bench: Bench, peer: LeRobotLoaders, source: Path, name: str) -> Itera
             **{frames: ours(each.profile) for frames, each in prepared.items()},
             "drop-in": peer.meter("drop_in", prepared["raw"].profile),
         }
+        folders = {"LeRobot": source, "source": source} | {k: p.folder for k, p in prepared.items()}
+        warm(*folders.values())  # Minutes after they were written, the system may have let them go.
         rates = rates_in_turns(meters, _TURN_SECONDS)
         with ExitStack() as briefly:  # Its worker would go on loading during the others' turns.
             worker = {"worker": _meter(briefly, prepared["raw"].profile, n_workers=1)}
             rates |= rates_in_turns(worker, _TURN_SECONDS)
-        folders = {"LeRobot": source, "source": source} | {k: p.folder for k, p in prepared.items()}
         clocked = {way: _warm_and_cold(meters[way], folder) for way, folder in folders.items()}
 
     lerobot, theirs = f"LeRobot {peer.versions['lerobot']}", rates["LeRobot"]

@@ -354,10 +354,11 @@ def test_no_window_crosses_a_cut(arrays, tmp_path, action):
     settings = {"decisions": "cuts.yaml", "sample": sample, "feed": "buffer"}
     fill(profile := rdt_profile(tmp_path, {"action": action}, **settings))
     batch, ahead = next(iter(Loader(profile, 8, 0))), int(action == RECIPE["action"])
-    assert set(batch["step"]) == set(range(7))
+    before = 3 - ahead  # The step before the cut has no next state, and is lost.
+    assert set(batch["step"]) == set(range(before + 4))
     targets = arrays["observations/qpos" if ahead else "action"][:, :3]
     for at, step in enumerate(batch["step"]):
-        row, first, end = (step, 0, 3) if step < 3 else (step + 1, 4, 8)
+        row, first, end = (step, 0, before) if step < before else (step - before + 4, 4, 8)
         past, future = np.arange(row - 2, row + 1), np.arange(row, row + 4) + ahead
         assert batch["state_time_mask"][at].tolist() == (past[1:] >= first).tolist()
         assert batch["image_masks"]["left_wrist"][at].tolist() == (past >= first).tolist()
