@@ -204,9 +204,8 @@ class ShardWriter:
 
     def _write(self, pairs: Sequence[tuple[bytes, bytes]]) -> None:
         added = sum(len(key) + len(content) + 16 for key, content in pairs)
-        needed = self._used_bytes() + 4 * added + (16 << 20)
-        if self._environment.info()["map_size"] < needed:
-            self._environment.set_mapsize(2 * needed)
+        # This maps the file anew each time, so the pages that LMDB has read leave the process.
+        self._environment.set_mapsize(2 * (self._used_bytes() + 4 * added + (16 << 20)))
         with self._environment.begin(write=True) as transaction:
             transaction.cursor().putmulti(pairs)
 
