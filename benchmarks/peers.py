@@ -32,10 +32,14 @@ def lerobot_python(folder: Path) -> str:
     home, wanted = folder / "peers" / "lerobot", " ".join(_REQUIREMENTS)
     python, installed, log = home / "bin" / "python", home / "installed", home / "install.log"
     if not installed.exists() or installed.read_text() != wanted:
-        if not shutil.which(_PYTHON):
-            raise SystemExit(f"LeRobot needs {_PYTHON}. Put it on the PATH, or set LEROBOT_PYTHON.")
+        create = [_PYTHON, "-m", "venv", "--clear", str(home)]
+        # pyenv puts every version's name on the PATH, also where that version is not switched on.
+        if not shutil.which(_PYTHON) or subprocess.run(create).returncode:
+            raise SystemExit(
+                f"LeRobot needs a working {_PYTHON} with `venv`. Put one first on the PATH, or "
+                "set LEROBOT_PYTHON to the interpreter of an environment that has LeRobot."
+            )
         print(f"Installing LeRobot into {home} …", file=sys.stderr)
-        subprocess.run([_PYTHON, "-m", "venv", "--clear", home], check=True)
         with log.open("wb") as output:
             command = [str(python), "-m", "pip", "install", *_REQUIREMENTS]
             if subprocess.run(command, stdout=output, stderr=output).returncode:
