@@ -13,6 +13,7 @@ from robofeed.data.selection import EVERY_SPLIT, is_arriving
 from robofeed.data.spec import DatasetSpec
 from robofeed.errors import DataError, NoRecordings, RobofeedError, UsageError, suggest
 from robofeed.formats.detect import DetectedDataset, episode_folders, find_datasets
+from robofeed.formats.hdf5 import is_hdf5
 from robofeed.formats.store.index import StoreIndex
 from robofeed.formats.store.manifest import Manifest
 from robofeed.profile import DatasetSettings, Profile, expand_exclude
@@ -61,11 +62,37 @@ def search_root(profile: Profile) -> list[DetectedDataset]:
     if profile.stands_for_path:
         return [d for d in found if d.path == root or not _is_emptied(d)]
     found = [d for d in found if not any(is_inside(d.path, folder) for folder in own)]
+    found = [each for dataset in found for each in _as_first_released(dataset, profile)]
     paths = {dataset.path for dataset in found}
     for copy in [d for d in found if _source_of(d) in paths - {d.path}]:
         _log.warning("Passed over %s, a store of recordings that are in the mixture.", copy.path)
         found.remove(copy)
     return [dataset for dataset in found if not _is_emptied(dataset)]
+
+
+def _as_first_released(dataset: DetectedDataset, profile: Profile) -> list[DetectedDataset]:
+    """Keep a dataset for each folder of raw DROID, for a profile that the first release could run.
+
+    That release needed a recipe with the state, and saw no cameras.
+    """
+    if dataset.format.name != "hdf5" or any(map(is_hdf5, dataset.folder.files)):
+        return [dataset]
+    root = as_path(profile.root or "")
+    each = [
+        replace(dataset, name="-".join(own.path.relative_to(root).parts), path=own.path, folder=own)
+        for own in episode_folders(dataset.format, dataset.folder)
+    ]
+    if {own.name for own in each} & {settings.name for settings in profile.datasets}:
+        return each
+    recipe = load_recipe(profile.recipe) if each and profile.recipe else None
+    if not (recipe and recipe.state) or recipe.cameras:
+        return [dataset]
+    _log.warning(
+        "%s: each episode's folder is a dataset of its own, as the profile's `recipe` names no "
+        "`cameras`. To make them one, name the cameras, or give this `path` under `datasets`.",
+        dataset.path,
+    )
+    return each
 
 
 def match_settings(

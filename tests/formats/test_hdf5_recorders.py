@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from robofeed import DataError, check_dataset, inspect_dataset, open_dataset
+from robofeed import DataError, check_dataset, inspect_dataset, open_dataset, open_mixture
 from tests.support import droid
 from tests.support.cards import read_card
 from tests.support.hdf5_layouts import write_file
@@ -48,6 +48,25 @@ def test_droid_s_folders_are_one_dataset_whatever_their_cameras(tmp_path):
     assert (record["name"], record["episodes"]) == ("success", 2)
     assert record["action"]["keys"] == ["action/joint_velocity", "action/gripper_position"]
     assert errors(tmp_path) == []
+
+
+def test_a_profile_of_the_first_release_keeps_a_dataset_for_each_droid_folder(tmp_path, caplog):
+    for name in ("Tue", "Wed"):
+        droid.write_episode(tmp_path / "data" / "success" / "2023-11-07" / name)
+    recipe = {"state": "observation/robot_state/joint_positions", "action": "action/joint_velocity"}
+
+    def ids(**settings):
+        profile = {"root": tmp_path / "data", "output": tmp_path / "out", **settings}
+        return {name: [e.id for e in own] for name, own in open_mixture(profile).items()}
+
+    assert ids(recipe=recipe) == {
+        f"success-2023-11-07-{name}": ["trajectory.h5"] for name in ("Tue", "Wed")
+    }
+    assert "a dataset of its own" in caplog.text
+    one = {"success": [f"2023-11-07/{name}/trajectory.h5" for name in ("Tue", "Wed")]}
+    assert ids() == ids(recipe={**recipe, "cameras": {"wrist": "wrist_image_left"}}) == one
+    assert ids(recipe=recipe, datasets=[{"path": "success"}]) == one
+    assert ids(datasets=[{"name": "success-2023-11-07-Tue"}]) == ids(recipe=recipe)
 
 
 def test_a_droid_video_that_lacks_more_frames_is_an_error(tmp_path):

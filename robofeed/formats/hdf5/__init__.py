@@ -11,7 +11,9 @@ from robofeed.formats.hdf5.droid_files import episode_folders
 from robofeed.formats.keys import number_of
 from robofeed.support.sources import File, Folder
 
-_SUFFIXES = (".hdf5", ".h5")
+
+def is_hdf5(name: str) -> bool:
+    return name.lower().endswith((".hdf5", ".h5"))
 
 
 class _Candidate(NamedTuple):
@@ -27,8 +29,7 @@ class Hdf5Format:
     loose_files = True
 
     def recognises(self, folder: Folder) -> bool:
-        own = any(name.lower().endswith(_SUFFIXES) for name in folder.files)
-        return own or bool(episode_folders(folder))
+        return any(map(is_hdf5, folder.files)) or bool(episode_folders(folder))
 
     def episode_folders(self, folder: Folder) -> list[Folder]:
         return episode_folders(folder)
@@ -42,7 +43,7 @@ def _candidates(top: Folder, nested: bool) -> Iterator[_Candidate]:
     for folder in top.walk() if nested else [top, *episode_folders(top)]:
         prefix = "".join(f"{name}/" for name in folder.path.relative_to(top.path).parts)
         for name, file in folder.files.items():
-            if name.lower().endswith(_SUFFIXES):
+            if is_hdf5(name):
                 yield _Candidate(prefix + name, file, folder)
 
 
