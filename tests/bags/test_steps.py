@@ -113,6 +113,17 @@ def test_every_step_holds_exactly_the_messages_that_the_rule_names(
     assert episode.state[:, 1].tolist() == [-step[0] for step in expected]
 
 
+@pytest.mark.parametrize("container", ["ros1", "mcap"])
+@pytest.mark.parametrize("rows", [[5], range(10)], ids=["once", "a second publisher"])
+def test_a_message_with_no_position_does_not_hide_the_one_before(tmp_path, container, rows):
+    efforts = [bags.joints(START + (100 * row + 2) * MS, [], effort=[row] * 3) for row in rows]
+    bag = bags.write(tmp_path / "run", bags.episode(10) + efforts, container)
+    assert open_dataset(bag)[0].state[:, 0].tolist() == [step / 10 for step in range(10)]
+    bare = [message for message in bags.episode(10) if message[0] != CAMERA]
+    bag = bags.write(tmp_path / "bare", bare + efforts, container)
+    assert open_dataset(bag)[0].state[:, 0].tolist() == [step / 100 for step in range(100)]
+
+
 def spans(path, **recipe):
     """Give the first and the last second of each episode, whose state is its time."""
     dataset = open_dataset(path, recipe=recipe)

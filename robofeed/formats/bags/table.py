@@ -184,6 +184,20 @@ def _arrange_joints(
             continue
         columns[own] = _by_name(column, lists, which, table.joints)
         table.publishers = publishers[which] if len(sets) > 1 else None
+    if not inside:
+        table.publishers = _by_lists_sent(columns, table.publishers)
+
+
+def _by_lists_sent(columns: Columns, publishers: Array | None) -> Array | None:
+    """Tell publishers of the same joints apart, where one sends only the effort, for example."""
+    for column in map(columns.get, _JOINT_VALUES):
+        if not isinstance(column, Column) or column.values.ndim != 2 or not column.names:
+            continue
+        empty = np.isnan(column.values).all(axis=1)
+        if empty.any() and not empty.all():
+            kinds = empty if publishers is None else 2 * publishers + empty
+            publishers = np.unique(kinds, return_inverse=True)[1]
+    return publishers
 
 
 def _by_name(
