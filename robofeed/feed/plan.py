@@ -8,12 +8,19 @@ import numpy as np
 
 from robofeed.data.mixture import sample_shares
 from robofeed.data.names import describe_order, find_misordered, reordering_recipe
+from robofeed.data.selection import select
 from robofeed.data.spec import DatasetSpec
 from robofeed.data.table import EpisodeTable
 from robofeed.data.vectors import FIELDS
 from robofeed.errors import DataError, UsageError, combine_faults
 from robofeed.feed.sample import Blank, Shape
-from robofeed.feed.source import EXTRA_ORDER_FIX, NoEpisodes, SampleSource, open_source
+from robofeed.feed.source import (
+    EXTRA_ORDER_FIX,
+    NoEpisodes,
+    SampleSource,
+    open_source,
+    ordered_like,
+)
 from robofeed.profile import Profile, SampleSettings
 from robofeed.support.text import counted
 from robofeed.transforms.actions import check_absolute_dims
@@ -76,7 +83,8 @@ def held_out_plan(profile: Profile, specs: Sequence[DatasetSpec]) -> Plan:
     sources, given = [], []
     for spec in specs:
         try:
-            sources.append(_open(profile, spec.held_out()))
+            trained = select(spec.everything(), spec.split(), quiet=True)
+            sources.append(ordered_like(_open(profile, spec.held_out()), trained))
             given.append(len(sources) - 1)
         except NoEpisodes:
             sources.append(open_source(spec.training(), profile.sample, trust_index=True))

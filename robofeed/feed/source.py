@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -139,6 +139,13 @@ def open_source(
         extras={key: values.shape[1:] for key, values in probes[0][0].extras.items()},
         extra_names=probes[0][3],
     )
+
+
+def ordered_like(source: SampleSource, table: EpisodeTable) -> SampleSource:
+    """Make a source refuse episodes whose columns are in another order than a table's."""
+    batch = Batch(list(table.refs(table.rows[:_PROBES])))
+    found = batch.map(lambda episode: {field: episode.names(field) for field in FIELDS})
+    return next((replace(source, names=names) for _, names in found), source)
 
 
 def _probe(

@@ -1,5 +1,7 @@
 """Bags that list their joints in different orders, read beside the state and the action."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -48,3 +50,18 @@ def test_a_bag_with_only_a_state_is_summarised_without_its_other_arrays(tmp_path
     write(tmp_path / "0", "abc", effort=np.nan)
     assert main(["stats", str(tmp_path)]) == 0
     assert "effort" not in capsys.readouterr().out
+
+
+def test_held_out_episodes_in_another_order_than_the_training_ones_are_refused(tmp_path):
+    settings = {"root": tmp_path / "data", "val_fraction": 0.5, "sample": {"min_steps": 1}}
+    settings |= {"output": tmp_path / "out", "recipe": {**RECIPE, "state": STATE["key"]}}
+    for number in range(6):
+        write(tmp_path / f"data/{number}", "abc")
+    for id in {sample["episode"] for sample in Samples(settings, held_out=True)}:
+        shutil.rmtree(tmp_path / "data" / id)
+        write(tmp_path / "data" / id, "cba")
+    assert Samples(settings)[0]["state"][-1].tolist() == [1, 2, 3]
+    with pytest.raises(DataError, match="different order"):
+        Samples(settings, held_out=True)[0]
+    by_name = Samples({**settings, "recipe": RECIPE}, held_out=True)
+    assert by_name[0]["state"][-1].tolist() == [1, 2, 3]
