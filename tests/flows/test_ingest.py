@@ -42,3 +42,16 @@ def test_a_schedule_takes_what_has_arrived_and_leaves_what_is_still_written(lab)
     assert (
         not any(schedule["active"] for schedule in deployment["schedules"]) or deployment["paused"]
     )
+
+
+def test_a_prepared_feed_takes_what_has_arrived(lab):
+    write_dataset(lab.folder / "data", [40, 41])
+    profile = lab.profile("ready", feed="prepared", sample={"image_size": 16})
+    lab.run("robofeed", "ingest", "--profile", profile)
+    write_episode(lab.folder / "data/episode_2.hdf5", 2, 42)
+    settle(lab.folder / "data/episode_2.hdf5")
+    lab.run("robofeed", "ingest", "--profile", profile)
+    output = lab.folder / "runs/ready"
+    assert [len(e) for e in robofeed.open_dataset(output / "prepared/data")] == [40, 41, 42]
+    counted = json.loads((output / "stats/stats.json").read_text())["datasets"]["data"]
+    assert counted["episodes"] == 3 and not (output / "store").exists()
