@@ -11,7 +11,7 @@ import robofeed
 from benchmarks.curation.labs import write_lab
 from benchmarks.curation.scoring import Tally
 from robofeed.checks import Finding, cached_findings, check_datasets, run, table_findings
-from robofeed.checks.proposals import is_settled, with_proposal
+from robofeed.checks.proposals import with_proposal
 from robofeed.checks.stage import CheckRequest, run_checks
 from robofeed.cli import main
 from robofeed.data.dataset import table_of
@@ -101,6 +101,9 @@ def test_proposals_never_override_a_person(spoilt, tmp_path, capsys):
         entry["note"].startswith("Proposed:") and entry["digest"] for entry in added.values()
     )
     assert main(command) == 0 and file.read_text() == written
+    capsys.readouterr()
+    command.remove("--json")
+    assert main(command) == 0 and "`robofeed review` shows these." in capsys.readouterr().out
 
 
 def test_a_file_that_holds_no_decisions_is_refused_untouched(tmp_path):
@@ -269,7 +272,6 @@ def test_accepted_trims_add_up():
     once = with_proposal(Decision(keep=[[0, 80]], tags=["day"]), start)
     twice = with_proposal(once, pause)
     assert (twice.keep, twice.tags) == (((20, 41), (59, 80)), ("day",))
-    assert [is_settled(d, pause) for d in (None, once, twice)] == [False, False, True]
 
 
 @pytest.mark.slow

@@ -41,25 +41,6 @@ def with_proposal(decision: Decision | None, finding: Finding) -> Decision:
     return Decision.model_validate(content)
 
 
-def is_settled(decision: Decision | None, finding: Finding) -> bool:
-    """Tell whether a decision deals with a finding of the undecided episode."""
-    if decision is None:
-        return False
-    if decision.drop or (decision.drop is False and finding.severity == "warning"):
-        return True
-    proposal = finding.proposal or {}
-    if decision.keep and finding.step is not None and finding.stop is not None:
-        left = _common(decision.keep, [(finding.step, finding.stop)])
-        allowed = (finding.stop - finding.step) / 2 if "keep" in proposal else 0
-        if sum(stop - start for start, stop in left) <= allowed:
-            return True
-    if "lag" in proposal:
-        return all(abs(decision.lag.get(name, 0) - n) <= 1 for name, n in proposal["lag"].items())
-    if "cameras" in proposal:
-        return bool(proposal["cameras"].items() <= decision.cameras.items())
-    return "tags" in proposal and set(proposal["tags"]) <= set(decision.tags)
-
-
 def _common(one: Ranges, other: Ranges) -> list[list[int]]:
     pairs = (
         [max(a or 0, c or 0), min(b or _ENDLESS, d or _ENDLESS)] for a, b in one for c, d in other

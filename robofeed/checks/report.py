@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robofeed.checks.findings import CheckReport, Finding
 from robofeed.checks.streams import describe_clocks
+from robofeed.formats.zarr import ENDS
 from robofeed.inspection.report import one_line
 from robofeed.support.remote.paths import as_path, is_inside
 from robofeed.support.text import counted
@@ -13,8 +14,8 @@ from robofeed.support.text import counted
 _MOST_ERRORS, _MOST_WARNINGS = 10, 3
 
 
-def describe(checked: CheckReport) -> str:
-    """Format one dataset's findings."""
+def describe(checked: CheckReport, *, proposed: bool = False) -> str:
+    """Format one dataset's findings. With `proposed`, their proposals have been written."""
     errors, warnings = checked.errors, checked.warnings
     lines = [f"{checked.name}  {checked.path}", *describe_clocks(checked.clocks.values())]
     for title, findings, most in (
@@ -33,7 +34,8 @@ def describe(checked: CheckReport) -> str:
     if checked.quick:
         summary += " Frames, and the checksums that cover them, were not read."
     if any(finding.proposal for finding in warnings):
-        lines += ["", "`robofeed review` shows these, and `--propose FILE` writes what to do."]
+        more = "" if proposed else ", and `--propose FILE` writes what to do"
+        lines += ["", f"`robofeed review` shows these{more}."]
     return "\n".join(map(one_line, [*lines, "", summary]))
 
 
@@ -57,4 +59,6 @@ def _place(finding: Finding, dataset: Path) -> str:
     name = str(file.relative_to(folder) if is_inside(file, folder) else file)
     if finding.episode is None:
         return "" if file == dataset else f"{name}: "
-    return f"{finding.episode}: " if name in finding.episode else f"{name}, {finding.episode}: "
+    if name in finding.episode or name.startswith(ENDS):  # A Zarr's episode has no file of its own.
+        return f"{finding.episode}: "
+    return f"{name}, {finding.episode}: "

@@ -48,21 +48,22 @@ def run(options: argparse.Namespace) -> int:
         if options.path is None:
             running.only_with_path(options, "recipe", "format")
             running.announce_profile(options)
-        return running.run_flow("check_data", options, partial(_show, options.json))
+        return running.run_flow("check_data", options, partial(_show, options))
     given = {field.name: getattr(options, field.name, None) for field in fields(CheckRequest)}
     request = CheckRequest(**{name: value for name, value in given.items() if value is not None})
     _, reports = run_checks(request, Runner(show_progress=True))
-    _show(options.json, reports)
+    _show(options, reports)
     return int(any(checked.errors for checked in reports))
 
 
-def _show(as_json: bool, reports: "list[CheckReport]") -> None:
+def _show(options: argparse.Namespace, reports: "list[CheckReport]") -> None:
     from robofeed import checks
 
-    if as_json:
+    if options.json:
         print(json.dumps(checks.as_json(reports), indent=1))
         return
-    print(*map(checks.describe, reports), sep="\n\n\n")
+    describe = partial(checks.describe, proposed=bool(options.propose))
+    print(*map(describe, reports), sep="\n\n\n")
     if len(reports) > 1:
         failed = sum(bool(checked.errors) for checked in reports)
         print(f"\n{len(reports):,} datasets checked: {failed:,} with errors.")

@@ -152,6 +152,13 @@ def test_a_lost_chunk_is_not_read_as_zeros_in_silence(tmp_path):
         _ = dataset[2].action
 
 
+def test_a_finding_names_its_episode_and_no_metadata_file(tmp_path, capsys):
+    path = write_buffer(tmp_path / "a.zarr")
+    zarr.open_array(path / "data/action")[0, 0] = np.nan
+    assert main(["check", str(settled(path))]) == 1
+    assert "\n    episode_0: " in (report := capsys.readouterr().out) and ".zarray" not in report
+
+
 def cut(file):
     file.write_bytes(file.read_bytes()[:-3])
 
