@@ -2,13 +2,14 @@
 
 import errno
 import logging
+import os
 from functools import partial
 from typing import Any
 
 import aiohttp
 import s3fs  # type: ignore[import-untyped]
 from botocore import exceptions  # type: ignore[import-untyped]
-from fsspec.asyn import sync  # type: ignore[import-untyped]
+from fsspec.asyn import reset_lock, sync  # type: ignore[import-untyped]
 
 from robofeed.errors import DataError, UsageError
 from robofeed.support.remote.service import Object, Service, denied, missing, passing, replaced
@@ -56,6 +57,9 @@ _LOST = (
     ConnectionError,
     TimeoutError,
 )
+
+# Older releases of fsspec leave a forked worker waiting for its parent's event loop, for ever.
+os.register_at_fork(after_in_child=reset_lock)
 
 
 class S3Service(Service):
