@@ -22,17 +22,16 @@ test-quick: $(INSTALLED)
 test-install:
 	PYTHON=$(PYTHON) .ci/check-install $(FROM)
 
-# Each `>=` of the core dependencies, and with EXTRAS=all of the extras, becomes `==`.
+# Each `>=` of the core dependencies, and of the extras that EXTRAS names, becomes `==`.
 # tensorflow-metadata is held back, as its newest needs a later protobuf than it says, and TensorFlow's floor allows.
 # uv, because pip backtracks for long on old versions.
 # The import contracts are left out, as rich's floor holds import-linter back too far to read them.
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^dependencies = /,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml >$(LOWEST)/floors.txt
-ifdef EXTRAS
-	sed -n '/^\[project.optional/,/^all = /p' pyproject.toml | grep -o '[a-z-]*>=[0-9.]*' | sed 's/>=/==/' >>$(LOWEST)/floors.txt
-	echo tensorflow-metadata==1.16.1 >>$(LOWEST)/floors.txt
-endif
+	for extra in $(EXTRAS); do awk "/^[a-z]+ = / {own = (\$$1 == \"$$extra\")} /^all = / {exit} own" pyproject.toml; done \
+		| grep -o '[a-z0-9-]*>=[0-9.]*' | sed 's/>=/==/' >>$(LOWEST)/floors.txt
+	$(if $(filter tf,$(EXTRAS)),echo tensorflow-metadata==1.16.1 >>$(LOWEST)/floors.txt)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/floors.txt --editable . --group dev
 	$(LOWEST)/bin/pytest -n 2 --dist worksteal -k 'not import_contracts' $(TESTS)

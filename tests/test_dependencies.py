@@ -55,7 +55,9 @@ def importers():
 def test_every_imported_package_is_declared(importers):
     extras = [line for lines in PROJECT["optional-dependencies"].values() for line in lines]
     declared = {canonicalize_name(Requirement(r).name) for r in PROJECT["dependencies"] + extras}
-    providers, undeclared = packages_distributions(), {}
+    # An extra that is not installed is known only by its module's name.
+    providers = {"mcap_protobuf": ["mcap-protobuf-support"]} | packages_distributions()
+    undeclared = {}
     for module, files in importers.items():
         package = module.partition(".")[0]
         if package not in {"robofeed", *sys.stdlib_module_names, *BROUGHT_BY_THE_USER}:

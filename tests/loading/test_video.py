@@ -60,7 +60,8 @@ def test_the_keyframe_after_a_frame_is_not_decoded_for_it(tmp_path):
     source.container = type("Demuxed", (), {"demux": lambda *_: packets, "close": lambda _: None})()
     source.stream = Counting()
     frames = source._frames()
-    assert [round(next(frames).time * 30) for _ in range(2)] == [0, 1] and fed == [0, 1, None]
+    assert [round(next(frames).pts * source.tick * 30) for _ in range(2)] == [0, 1]
+    assert fed == [0, 1, None]
 
 
 def test_a_history_of_frames_takes_one_seek_in_a_decoder_that_stays_open(tmp_path, monkeypatch):

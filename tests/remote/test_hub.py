@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, utils
 from numpy.testing import assert_allclose, assert_array_equal
 
 from robofeed import open_dataset, open_mixture
@@ -122,12 +122,15 @@ def test_a_run_records_its_commit_and_repeats_keep_to_it(hub, tmp_path):
         assert [len(episode) for episode in open_mixture(folder.profile_file)["cups"]] == [33, 34]
 
 
-def test_what_was_read_once_opens_offline(hub, tmp_path, monkeypatch):
+def test_what_was_read_once_opens_offline(hub, tmp_path, monkeypatch, request):
     _, arrays = publish(hub, tmp_path)
     assert_array_equal(open_dataset(URL)[0].action, arrays[0]["action"])
     new_process()
     hub.requests.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    if reset := getattr(utils, "reset_sessions", None):  # Before 1.0, a session reads it once.
+        reset()
+        request.addfinalizer(reset)
     assert_array_equal(open_dataset(URL)[0].action, arrays[0]["action"])
     with pytest.raises(DataError, match=r"README\.md.*not in the cache.*HF_HUB_OFFLINE"):
         Url.parse(f"{URL}/README.md").read_bytes()
