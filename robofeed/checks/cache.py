@@ -25,7 +25,7 @@ from robofeed.data.table import EpisodeRef, EpisodeTable
 from robofeed.stats.cache import USER_CACHE_BYTES, Cache
 from robofeed.support.files import digest, hash_text, user_cache
 
-VERSION = 13
+VERSION = 14
 """Raise it with any change to a rule or a measurement."""
 
 _KEPT_REPORTS = 8

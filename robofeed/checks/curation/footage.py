@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robofeed.checks.curation.flow import measure_flow
 from robofeed.checks.curation.movement import Movement
 from robofeed.checks.curation.series import TINY, median, softened
 from robofeed.images.frames import Array, Camera
@@ -35,6 +36,8 @@ class Footage(NamedTuple):
     """How much the picture changes at each of the movement's `timed` steps."""
     glimpses: Array
     """Small grey pictures, flattened, at the `glimpse_steps` of those."""
+    flow: Array
+    """Which way the picture's parts move over the timed steps; see `measure_flow`."""
 
 
 def glimpse_steps(steps: int) -> Array:
@@ -88,6 +91,7 @@ class Thumbnails:
             (speeds[:, 0] @ speeds[:, 1:] / len(speeds)).astype("f2"),
             (change / (change.max() + TINY)).astype("f2"),
             (glimpses * (255 / (glimpses.max() + TINY))).round().astype(np.uint8),
+            measure_flow(self._sums[self._steps].reshape(-1, SIDE, SIDE)),
         )
 
     def _changes(self) -> tuple[Array, Array]:

@@ -1,23 +1,29 @@
-"""Two ways to time a camera against the joints. Each gives a match for every lag.
+"""Three ways to time a camera against the joints. Each gives a match for every lag.
 
-By speed: a picture changes more when the joints move faster. That holds in any scene, and it shows
-a lag that all episodes share. By pose: a regression learns from other episodes to read the joints
-from the picture. That is sharper where the motion is smooth, but it learns a shared lag too.
+By flow: a regression learns from other episodes which way the picture moves as the joints turn.
+By pose: another learns to read the joints from the picture. Their errors differ, so together they
+are sharper than either. By speed: a picture changes more when the joints move faster. That is
+rough, but it holds in any scene and needs no other episode.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from robofeed.checks.curation.flow import flow_stride
 from robofeed.checks.curation.footage import glimpse_steps
-from robofeed.checks.curation.series import TINY, smoothed, softened
+from robofeed.checks.curation.series import TINY, median, smoothed, softened
 from robofeed.images.frames import Array
 
 LONGEST = 30
 LAGS = np.arange(-LONGEST, LONGEST + 1)
 FOLDS = 6
 _FEW = 10
-_RIDGE = 0.1
+_POSE_RIDGE, _FLOW_RIDGE = 0.1, 0.003
+_CENTRES = 128
+_KERNEL_WIDTH = 2.2
+"""In standard deviations of the pose."""
+_DIRECTIONS = 16
 
 
 class Clip(NamedTuple):
@@ -25,20 +31,22 @@ class Clip(NamedTuple):
 
     change: Array
     """Of the picture, from each step to the next."""
-    velocity: Array
-    """Of the joints, in units of their usual ranges."""
+    flow: Array
     glimpses: Array
+    start: Array
+    velocity: Array
+    """These two are of the joints, in units of their usual ranges."""
 
 
 class SpeedModel:
     """Predicts how much a picture changes from the squares of the joints' velocities."""
 
-    def __init__(self, clips: list[Clip], lags: Array, *, held_out: bool = True) -> None:
+    def __init__(self, clips: list[Clip], lags: Array) -> None:
         features = [_squares(clip.velocity) for clip in clips]
         seen = [_later(_excess(clip), lags[[n]])[0] for n, clip in enumerate(clips)]
         # Among few episodes, one would bend the fit to itself, and so each is left out of its own.
         everyone = range(len(clips))
-        few = held_out and 2 < len(clips) <= _FEW
+        few = 2 < len(clips) <= _FEW
         groups = [[n for n in everyone if n != out] for out in everyone] if few else [[*everyone]]
         self._weights = [
             _fit_positive(*(np.concatenate([each[n] for n in group]) for each in (features, seen)))
@@ -53,6 +61,43 @@ class SpeedModel:
         return _correlations(_later(seen, LAGS)[..., None], expected[:, None], len(both))
 
 
+class FlowModel:
+    """Predicts the flow from the joints' velocities, by a linear map that varies with the pose.
+
+    It is a kernel ridge regression. No episode is judged by a fit that has seen it.
+    """
+
+    def __init__(self, clips: list[Clip], lags: Array) -> None:
+        paths = list(map(_path, clips))
+        poses, velocities = map(np.concatenate, zip(*paths, strict=True))
+        chosen = np.linspace(0, len(poses) - 1, _CENTRES).astype(int)
+        self._middle = poses.mean(axis=0)
+        self._width = _KERNEL_WIDTH * np.sqrt(poses.var(axis=0).sum()) + TINY
+        self._centres = (poses[chosen] - self._middle) / self._width
+        self._headings = velocities[chosen] / np.sqrt(_squared(velocities[chosen]) + TINY)
+        # An episode that shakes or jumps counts no more than the others.
+        sizes = np.array([np.linalg.norm(clip.velocity) for clip in clips]) + TINY
+        shares = np.minimum(1, median(sizes) / sizes).astype("f4")
+        width = _CENTRES + poses.shape[1]
+        grams = np.zeros((min(FOLDS, len(clips)), *[width + clips[0].flow.shape[1]] * 2))
+        for n, (clip, (pose, velocity)) in enumerate(zip(clips, paths, strict=True)):
+            steps = _flow_steps(clip, lags[n])
+            rows = shares[n] * np.hstack([self._features(pose[steps], velocity[steps]), clip.flow])
+            grams[n % FOLDS] += rows.T @ rows
+        self._fits = [_fit_flow(others, width) for others in grams.sum(axis=0) - grams]
+
+    def match(self, clip: Clip, fold: int) -> Array:
+        predictor, weights = self._fits[fold % len(self._fits)]
+        expected = _tamed(self._features(*_path(clip)) @ predictor)
+        by_lag = expected[_flow_steps(clip, LAGS[:, None])]
+        return _correlations(by_lag, _tamed(clip.flow @ weights), len(clip.change))
+
+    def _features(self, poses: Array, velocities: Array) -> Array:
+        poses = (poses - self._middle) / self._width
+        apart = _squared(poses) + _squared(self._centres).T - 2 * poses @ self._centres.T
+        return np.hstack([velocities @ self._headings.T * np.exp(-apart), velocities])
+
+
 class PoseModel:
     """Reads the joints from small pictures. No episode is judged by a fit that has seen it."""
 
@@ -62,8 +107,7 @@ class PoseModel:
         folds, self._readers = np.arange(len(clips)) % FOLDS, []
         for fold in range(min(FOLDS, len(clips))):
             x, y = (np.concatenate(each[folds != fold]) for each in (pictures, poses))
-            gram = x.T @ x
-            gram += np.eye(len(gram)) * (_RIDGE * gram.trace() / len(gram) + 1e-9)
+            gram = _ridged(x.T @ x, _POSE_RIDGE)
             self._readers.append(np.linalg.solve(gram, x.T @ y).astype("f4"))
         read = np.concatenate(
             [own @ self._readers[f] for own, f in zip(pictures, folds, strict=True)]
@@ -71,14 +115,33 @@ class PoseModel:
         # A camera shows some joints better than others: weigh each direction by its error.
         shown = np.linalg.lstsq(true := np.concatenate(poses), read, rcond=0.01)[0]
         errors = read - true @ shown
-        spread = errors.T @ errors / len(errors)
-        spread += np.eye(len(spread)) * (_RIDGE * spread.trace() / len(spread) + 1e-9)
+        spread = _ridged(errors.T @ errors / len(errors), _POSE_RIDGE)
         self._weights = np.linalg.inv(np.linalg.cholesky(spread)).T
         self._shown = shown @ self._weights
 
     def match(self, clip: Clip, fold: int) -> Array:
         read = _pictures(clip) @ self._readers[fold % len(self._readers)] @ self._weights
         return _correlations(_poses(clip, LAGS) @ self._shown, read, len(clip.change))
+
+
+def _fit_flow(gram: Array, width: int) -> tuple[Array, Array]:
+    """Map the features, and the flow, to the directions in which the flow is predicted best.
+
+    `gram` is that of `width` features beside the flow.
+    """
+    xx, xy, yy = gram[:width, :width], gram[:width, width:], gram[width:, width:]
+    predictor = np.linalg.solve(_ridged(xx, _FLOW_RIDGE), xy)
+    signal, explained = predictor.T @ xx @ predictor, predictor.T @ xy
+    noise = _ridged(yy - explained - explained.T + signal, 1)
+    whitening = np.linalg.inv(np.linalg.cholesky(noise)).T
+    ratios, directions = np.linalg.eigh(whitening.T @ signal @ whitening)
+    ratios, directions = ratios[-_DIRECTIONS:].clip(0), directions[:, -_DIRECTIONS:]
+    weights = whitening @ directions * np.sqrt(ratios / (ratios + 3) * noise.trace())
+    return (predictor @ weights).astype("f4"), weights.astype("f4")
+
+
+def _ridged(gram: Array, share: float) -> Array:
+    return np.asarray(gram + np.eye(len(gram)) * (share * gram.trace() / len(gram) + 1e-9))
 
 
 def _fit_positive(features: Array, values: Array) -> Array:
@@ -100,7 +163,7 @@ def _correlations(by_lag: Array, fixed: Array, steps: int) -> Array:
 
 
 def _later(values: Array, lags: Array) -> Array:
-    return values.take(np.arange(len(values)) + lags[:, None], mode="clip")
+    return values.take(np.arange(len(values)) + lags[:, None], axis=0, mode="clip")
 
 
 def _excess(clip: Clip) -> Array:
@@ -129,3 +192,29 @@ def _poses(clip: Clip, lags: Array) -> Array:
     path = np.cumsum(np.vstack([np.zeros_like(clip.velocity[0]), clip.velocity]), axis=0)
     poses = path.take(glimpse_steps(len(path)) - lags[:, None], axis=0, mode="clip")
     return np.asarray(poses - poses.mean(axis=1, keepdims=True))
+
+
+def _path(clip: Clip) -> tuple[Array, Array]:
+    """Give the pose at each step, and its change over a stride, blurred as the flow is."""
+    stride = flow_stride(len(clip.change) + 1)
+    box, softening = np.ones(stride), np.zeros(2 * stride + 1)
+    softening[::stride] = 0.25, 0.5, 0.25
+    window = (np.convolve(np.convolve(box, box), softening) / stride).astype("f4")
+    around = _later(clip.velocity, np.arange(len(window)) - len(window) // 2)
+    return clip.start + np.cumsum(clip.velocity, axis=0), np.tensordot(window, around, 1)
+
+
+def _flow_steps(clip: Clip, lags: Array) -> Array:
+    """Give the step of the joints that each row of the flow shows, at some lags."""
+    steps = np.arange(1, len(clip.flow) + 1) * flow_stride(len(clip.change) + 1) - 1
+    return np.asarray((steps - lags).clip(0, len(clip.velocity) - 1))
+
+
+def _squared(rows: Array) -> Array:
+    return np.asarray(np.square(rows).sum(axis=1, keepdims=True))
+
+
+def _tamed(rows: Array) -> Array:
+    """Shrink the largest rows, so that one jolt of the picture does not decide the match."""
+    squares = _squared(rows)
+    return np.asarray(rows / np.sqrt(squares + squares.mean() + TINY))
