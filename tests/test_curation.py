@@ -138,6 +138,16 @@ def test_another_task_is_neither_a_shift_nor_unusual(tmp_path):
     assert check(made.write(tmp_path, lab, tasks=["Sway."] * 6 + ["Wave."] * 6))["warnings"] == []
 
 
+def test_a_gripper_that_wanders_in_every_episode_is_not_unusual(tmp_path):
+    """It reaches both of its limits in most episodes, so the few others seem to miss a grasp."""
+    lab, rng = sound(30), np.random.default_rng(2)
+    for episode in lab:
+        part = np.linspace(0, 4, len(episode["action"]))
+        grip = 0.5 + 0.5 * np.tanh(4 * np.interp(part, range(5), rng.normal(size=5)))
+        episode[STATE][:, 6] = episode["action"][:, 6] = grip
+    assert "unusual" not in {kind for _, kind in found(check(made.write(tmp_path, lab)))}
+
+
 @pytest.mark.slow
 def test_a_moved_camera_is_a_shift_and_a_change_of_light_is_not(tmp_path):
     lab = [made.demonstration(n, steps=40, moved=3 * (n >= 5)) for n in range(8)]

@@ -7,7 +7,7 @@ import numpy as np
 
 from robofeed.checks.curation.movement import END, HIGH, LOW
 from robofeed.checks.curation.peers import Peers
-from robofeed.checks.curation.series import figure, median, ranked
+from robofeed.checks.curation.series import TINY, figure, median, ranked
 from robofeed.checks.findings import Finding
 from robofeed.images.frames import Array
 
@@ -22,6 +22,9 @@ _TIMES_APART = 2.8
 _REFERENCES = 200
 _COMPANY = 0.2
 """What this share of a task's episodes do is one of its ways, and not unusual."""
+_PATH_POINTS = 24
+_LEAST_LIKENESS = 0.2
+"""The mean correlation between episodes, below which a column has no usual path."""
 
 
 class _Evidence(NamedTuple):
@@ -40,7 +43,8 @@ def find_unusual(peers: Peers, marks: Array, jerky: Collection[str | None]) -> I
         found = [*_lengths(moving[members], peers, members)] if one_task or len(own) > 9 else []
         if len(scale):
             endings = list(_endings(own, peers))
-            found += [*endings, *_extremes(own, peers, {each.at for each in endings})]
+            astray, aimless = {each.at for each in endings}, _aimless(peers, members)
+            found += [*endings, *_extremes(own, peers, astray, aimless)]
         by_episode: dict[int, list[_Evidence]] = {}
         for evidence in found:
             # Different tasks differ anyway, so more is needed to stand out among them.
@@ -109,7 +113,20 @@ def _endings(marks: Array, peers: Peers) -> Iterator[_Evidence]:
         yield _Evidence(at, times[at] / needed, words)
 
 
-def _extremes(marks: Array, peers: Peers, astray: set[int]) -> Iterator[_Evidence]:
+def _aimless(peers: Peers, members: Array) -> Array:
+    """Tell the columns whose paths have nothing in common from one episode to the next."""
+    sampled = members[:: len(members) // _REFERENCES + 1]
+    tracks = (peers.episodes[n].movement.track for n in sampled)
+    paths = np.array(
+        [t[np.linspace(0, len(t) - 1, _PATH_POINTS).astype(int)] for t in tracks], "f8"
+    )
+    paths -= paths.mean(axis=1, keepdims=True)
+    paths /= np.linalg.norm(paths, axis=1, keepdims=True) + TINY
+    pairs = np.square(paths.sum(axis=0)).sum(axis=0) - np.square(paths).sum(axis=(0, 1))
+    return np.asarray(pairs < _LEAST_LIKENESS * len(paths) * (len(paths) - 1))
+
+
+def _extremes(marks: Array, peers: Peers, astray: set[int], aimless: Array) -> Iterator[_Evidence]:
     """Compare how far each column goes. A gripper that misses its object closes further."""
     columns = np.flatnonzero(peers.active)
     values = marks[:, [LOW, HIGH, END]][:, :, columns] / peers.scale[columns]
@@ -129,6 +146,8 @@ def _extremes(marks: Array, peers: Peers, astray: set[int]) -> Iterator[_Evidenc
     excess = away / np.maximum(spread, _LEAST_SPREAD) / limits
     excess[away < _LEAST_DEPARTURE * np.where(gripper, 1, 2.5)] = 0
     excess[list(astray), 2] = 0  # Their ends are reported.
+    # A column that wanders between its limits reaches them in most episodes, but only by chance.
+    excess[:, :2, aimless[columns]] = 0
     for at in np.flatnonzero(excess.max(axis=(1, 2)) > 1).tolist():
         mark, place = np.unravel_index(excess[at].argmax(), excess[at].shape)
         near = values[at, mark, place] + away[at, mark, place] * np.array([-0.4, 0.4])
