@@ -12,8 +12,8 @@ from robofeed.support.console import print_table
 from robofeed.support.text import Table
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.curation", description=__doc__)
-parser.add_argument("--first", type=int, default=3000, help="seed; those below 3000 were tuned on")
-parser.add_argument("--labs", type=int, default=60)
+parser.add_argument("--first", type=int, default=5000, help="seed; those below 3000 were tuned on")
+parser.add_argument("--labs", type=int, default=120)
 parser.add_argument("--verbose", action="store_true", help="list each miss and false alarm")
 options = parser.parse_args()
 
