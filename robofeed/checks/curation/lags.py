@@ -62,7 +62,8 @@ def find_lags(episodes: list[Demonstration], name: str, peers: Peers) -> Iterato
         if len(episodes) >= method.fewest_episodes:
             usual, matches, misfits = _time(method, episodes, name, columns, peers.scale[columns])
             matched = matches.max(axis=1) > np.maximum(_LEAST_MATCH, chance)
-            if matched.mean() > 0.5:
+            # Two of three short episodes can match at one lag by chance.
+            if matched.all() if len(episodes) < FEWEST_PEERS else matched.mean() > 0.5:
                 break
     else:
         return  # This camera does not show the joints move.
