@@ -42,7 +42,8 @@ def test_a_run_starts_from_the_ui_and_shows_its_artifact(served, page):
     page.goto(urljoin(page.url, link.get_attribute("href")))
     page.get_by_role("button", name="Run", exact=True).click()
     page.get_by_role("menuitem", name="Custom run").click()
-    page.get_by_role("textbox").first.fill("before the deadline")
+    # By its label, as the page that the form replaces has a text box too.
+    page.get_by_label("Run Name", exact=True).fill("before the deadline")
     with page.expect_response("**/create_flow_run") as answer:
         page.get_by_role("button", name="Submit").click()
     assert answer.value.ok, answer.value.text()
