@@ -83,11 +83,14 @@ def held_out_plan(profile: Profile, specs: Sequence[DatasetSpec]) -> Plan:
     sources, given = [], []
     for spec in specs:
         try:
-            trained = select(spec.everything(), spec.split(), quiet=True)
-            sources.append(ordered_like(_open(profile, spec.held_out()), trained))
-            given.append(len(sources) - 1)
+            held_out = _open(profile, spec.held_out())
         except NoEpisodes:
             sources.append(open_source(spec.training(), profile.sample, trust_index=True))
+        else:
+            # Not `spec.training()`, which refuses a dataset that is held out whole.
+            trained = select(spec.everything(), spec.split(), quiet=True)
+            given.append(len(sources))
+            sources.append(ordered_like(held_out, trained))
     if not given:
         raise DataError(
             f"The profile '{profile.name}' holds out no episode that is long enough to sample.",
