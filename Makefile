@@ -29,8 +29,11 @@ test-install:
 test-lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	sed -n '/^dependencies = /,/^]/s/^ *"\(.*\)>=\([^,"]*\).*/\1==\2/p' pyproject.toml >$(LOWEST)/floors.txt
-	for extra in $(EXTRAS); do awk "/^[a-z]+ = / {own = (\$$1 == \"$$extra\")} /^all = / {exit} own" pyproject.toml; done \
-		| grep -o '[a-z0-9-]*>=[0-9.]*' | sed 's/>=/==/' >>$(LOWEST)/floors.txt
+	for extra in $(EXTRAS); do \
+		awk "/^[a-z]+ = / {own = (\$$1 == \"$$extra\")} /^all = / {exit} own" pyproject.toml \
+			| grep -o '[a-z0-9-]*>=[0-9.]*' | sed 's/>=/==/' | grep . >>$(LOWEST)/floors.txt \
+			|| { echo "EXTRAS: '$$extra' has no floors of its own. Name the extras, as in EXTRAS=\"zarr bags\"." >&2; exit 1; }; \
+	done
 	$(if $(filter tf,$(EXTRAS)),echo tensorflow-metadata==1.16.1 >>$(LOWEST)/floors.txt)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/floors.txt --editable . --group dev
